@@ -1,0 +1,1 @@
+"""Prefect flows that run saliency over a Dask cluster."""

@@ -1,0 +1,1 @@
+"""Clusters, the shard runner and the Prefect server."""

@@ -1,0 +1,1 @@
+"""Finding, pairing and decoding photos and masks."""

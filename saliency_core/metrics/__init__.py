@@ -1,0 +1,1 @@
+"""Per-photo scores and totals that merge."""

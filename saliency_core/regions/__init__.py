@@ -1,0 +1,1 @@
+"""Over-segmentations and the hierarchies built on them."""

@@ -1,0 +1,1 @@
+"""Durable state: files, leases, commit markers and Zarr shards."""
