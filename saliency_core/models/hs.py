@@ -1,0 +1,136 @@
+"""Hierarchical Saliency (Yan, Xu, Shi and Jia, CVPR 2013): three layers, two cues, one tree."""
+
+import hashlib
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import cv2
+import numpy as np
+
+from saliency_core.models.base import Model, Prediction, Prepared
+from saliency_core.models.hs_equations import infer, local_contrast
+from saliency_core.regions.graph import region_sums
+from saliency_core.regions.layers import merge_by_scale
+from saliency_core.regions.scaling import guided_enlarge, shrink
+from saliency_core.regions.watershed import watershed
+
+# The paper's own values.
+THRESHOLDS = (3, 17, 33)
+REFERENCE_AREA = 400 * 300
+VARIANCE_PER_THRESHOLD = 0.2**2
+CENTRE_FALLOFF = 9.0
+
+# A mean CIELUV difference that no change of an 8-bit colour is small enough to make.
+_ROUNDING_NOISE = 1e-4
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the paper leaves open."""
+
+    confidence: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    """β of Eq. 6, from the finest layer."""
+    consistency: tuple[float, float] = (1.0, 1.0)
+    """λ of Eq. 7, between each layer and the next."""
+    smoothing: float = 0.8
+    """The blur before the watershed, in pixels."""
+    working_area: int = 160_000
+    """Larger photos are shrunk to this many pixels."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    leaves: np.ndarray
+    region_of_leaf: np.ndarray
+    cue: np.ndarray
+    """Eq. 4 for each region."""
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.region_of_leaf[self.leaves]
+
+    @property
+    def cue_map(self) -> np.ndarray:
+        return self.cue.astype(np.float32)[self.region_of_leaf][self.leaves]
+
+
+@dataclass(frozen=True)
+class HsTrace:
+    """Every step for one photo, at the working size."""
+
+    pixels: np.ndarray
+    leaves: np.ndarray
+    layers: list[Layer]
+    map: np.ndarray
+
+
+class HierarchicalSaliency(Model):
+    def __init__(self, choices: Choices | None = None) -> None:
+        self.choices = choices or Choices()
+        self.id = f"hs-{hashlib.sha256(repr(self.choices).encode()).hexdigest()[:12]}"
+
+    def prepare(self, pixels: np.ndarray) -> Prepared:
+        trace = self.trace(pixels)
+        return Prepared((trace.map, trace.pixels))
+
+    def finish(self, pixels: np.ndarray, for_finish: Any, deep: Any) -> Prediction:
+        saliency, working_pixels = for_finish
+        if working_pixels.shape != pixels.shape:
+            saliency = guided_enlarge(saliency, working_pixels, pixels)
+        return Prediction(saliency)
+
+    def trace(self, pixels: np.ndarray) -> HsTrace:
+        pixels = shrink(pixels, self.choices.working_area)
+        colour = cv2.cvtColor(pixels * np.float32(1 / 255), cv2.COLOR_RGB2Luv)
+        leaves = watershed(colour, self.choices.smoothing)
+        count = int(leaves.max()) + 1
+        colour_sums = region_sums(leaves, count, colour)
+        sums = np.hstack([colour_sums, region_sums(leaves, count, _places(*leaves.shape))])
+        regions = merge_by_scale(leaves, colour_sums, scaled_thresholds(*leaves.shape))
+        layers = [
+            Layer(leaves, region_of_leaf, _cue(region_of_leaf, sums, threshold))
+            for region_of_leaf, threshold in zip(regions, THRESHOLDS, strict=True)
+        ]
+        return HsTrace(pixels, leaves, layers, fuse(layers, self.choices))
+
+
+def scaled_thresholds(height: int, width: int) -> list[float]:
+    # In a thin strip the largest square must still fit three times across, or all would merge.
+    factor = min(np.sqrt(height * width / REFERENCE_AREA), min(height, width) / 3 / THRESHOLDS[-1])
+    return [factor * threshold for threshold in THRESHOLDS]
+
+
+def fuse(layers: list[Layer], choices: Choices) -> np.ndarray:
+    """The finest layer's saliency after inference over the tree, as a map that spans 0-1."""
+    parents = []
+    for lower, upper in pairwise(layers):
+        parent = np.empty(len(lower.cue), np.intp)
+        parent[lower.region_of_leaf] = upper.region_of_leaf
+        parents.append(parent)
+    cues = [layer.cue for layer in layers]
+    saliency = infer(cues, parents, choices.confidence, choices.consistency)[0]
+    finest = layers[0]
+    return _stretched(saliency).astype(np.float32)[finest.region_of_leaf][finest.leaves]
+
+
+def _places(height: int, width: int) -> np.ndarray:
+    """For each pixel: y and x from the centre, the summand of Eq. 3, and 1."""
+    y = ((np.arange(height, dtype=np.float32) + 0.5) / height - 0.5)[:, None]
+    x = (np.arange(width, dtype=np.float32) + 0.5) / width - 0.5
+    central = np.exp(-CENTRE_FALLOFF * y**2) * np.exp(-CENTRE_FALLOFF * x**2)
+    return np.dstack(np.broadcast_arrays(y, x, central, np.float32(1)))
+
+
+def _cue(region_of_leaf: np.ndarray, leaf_sums: np.ndarray, threshold: int) -> np.ndarray:
+    count = int(region_of_leaf.max()) + 1
+    sums = region_sums(region_of_leaf[None], count, leaf_sums[None])
+    means, areas = sums / sums[:, -1:], sums[:, -1]
+    colours, centres, location = means[:, :3], means[:, 3:5], means[:, 5]
+    variance = VARIANCE_PER_THRESHOLD * threshold
+    return _stretched(local_contrast(colours, centres, areas / areas.sum(), variance)) * location
+
+
+def _stretched(values: np.ndarray) -> np.ndarray:
+    spread = np.ptp(values)
+    return (values - values.min()) / spread if spread > _ROUNDING_NOISE else np.zeros_like(values)
