@@ -3,11 +3,14 @@
 import functools
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from saliency_core.errors import PictureError
+from saliency_core.errors import PictureError, SaliencyError
 
 MAX_PIXELS = 202_000_000
 """Just enough for the 16,384 x 12,288 photos of 200-megapixel cameras."""
@@ -28,35 +31,22 @@ _TOO_LARGE = f"Too large: the limit is {MAX_PIXELS // 1_000_000} megapixels."
 
 def open_picture(data: bytes) -> Image.Image:
     """The first frame, decoded in full and upright. The content decides the format."""
-    if not data:
-        raise PictureError("Empty file: it has 0 bytes.")
-    # Both switches are global in Pillow, and the first is often flipped by training code.
-    ImageFile.LOAD_TRUNCATED_IMAGES = False
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="PIL")
-            picture = Image.open(io.BytesIO(data), formats=_formats())
-            _check_header(picture, data)
-            picture.load()
-            return upright(picture)
-    except (PictureError, MemoryError):
-        raise
-    except Image.DecompressionBombError:
-        raise PictureError(_TOO_LARGE) from None
-    except UnidentifiedImageError:
-        raise PictureError(_why_unidentified(data)) from None
-    except Exception as error:  # Each decoder has exception types of its own.
-        raise PictureError(f"Truncated or damaged: {str(error).strip(' .')}.") from None
+    with _opened(io.BytesIO(data)) as picture:
+        picture.load()
+        return upright(picture)
+
+
+def displayed_size(file: IO[bytes]) -> tuple[int, int]:
+    """Width and height as a viewer shows them, from the header."""
+    with _opened(file) as picture:
+        # Pillow turns the size of a TIFF by itself.
+        sideways = picture.format != "TIFF" and _orientation(picture) in (5, 6, 7, 8)
+        return (picture.height, picture.width) if sideways else picture.size
 
 
 def upright(picture: Image.Image) -> Image.Image:
-    """Apply the EXIF orientation. Like a viewer, ignore EXIF that cannot be parsed."""
-    try:
-        turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:
-        return picture
+    """Apply the EXIF orientation."""
+    turn = _TURNS.get(_orientation(picture))
     return picture if turn is None else picture.transpose(turn)
 
 
@@ -91,6 +81,41 @@ def alpha_of(picture: Image.Image) -> np.ndarray | None:
     return None if alpha.min() == 255 else alpha
 
 
+@contextmanager
+def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
+    head = file.read(16)
+    if not head:
+        raise PictureError("Empty file: it has 0 bytes.")
+    # Both switches are global in Pillow, and the first is often flipped by training code.
+    ImageFile.LOAD_TRUNCATED_IMAGES = False
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")
+            picture = Image.open(file, formats=_formats())
+            _check_header(picture, head)
+            yield picture
+    except (SaliencyError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise PictureError(_TOO_LARGE) from None
+    except UnidentifiedImageError:
+        raise PictureError(_why_unidentified(head)) from None
+    except Exception as error:  # Each decoder has exception types of its own.
+        raise PictureError(
+            f"Truncated or damaged: {' '.join(str(error).split()).rstrip('.')}."
+        ) from None
+
+
+def _orientation(picture: Image.Image) -> int:
+    try:
+        # PNG's own method would decode the pixels, to look for EXIF behind them.
+        return Image.Image.getexif(picture).get(ExifTags.Base.Orientation, 1)
+    except Exception:  # Like a viewer, ignore EXIF that cannot be parsed.
+        return 1
+
+
 @functools.cache
 def _formats() -> tuple[str, ...]:
     Image.init()
@@ -103,22 +128,22 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in (*_FORMATS, "HEIF") if name in Image.OPEN)
 
 
-def _check_header(picture: Image.Image, data: bytes) -> None:
+def _check_header(picture: Image.Image, head: bytes) -> None:
     if picture.width * picture.height > MAX_PIXELS:
         raise PictureError(_TOO_LARGE)
     if picture.format == "TIFF":
         # Raw files are TIFFs whose first picture is only a preview.
         tags = picture.getexif()
         is_preview = tags.get(ExifTags.Base.NewSubfileType) == 1 and ExifTags.Base.SubIFDs in tags
-        if is_preview or ExifTags.Base.DNGVersion in tags or data[8:11] == b"CR\x02":
+        if is_preview or ExifTags.Base.DNGVersion in tags or head[8:11] == b"CR\x02":
             raise PictureError("Unsupported format: a camera raw file. Export it as JPEG or TIFF.")
 
 
-def _why_unidentified(data: bytes) -> str:
-    if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS and "HEIF" not in _formats():
+def _why_unidentified(head: bytes) -> str:
+    if head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and "HEIF" not in _formats():
         return "Unsupported format: HEIC needs `pip install 'saliency-flows[heic]'`."
     for name in _formats():
         accepts = Image.OPEN[name][1]
-        if accepts and len(data) > 1 and accepts(data[:16]) is True:
+        if accepts and len(head) > 1 and accepts(head) is True:
             return f"Truncated or damaged: the {name} header cannot be read."
     return "Unsupported format: not JPEG, PNG, WebP, AVIF, TIFF, BMP, GIF, PPM or HEIC."
