@@ -41,7 +41,7 @@ def _lines(file: IO[bytes]) -> Iterator[str]:
 
 
 def _unquoted(line: str) -> str:
-    """File managers copy paths in quotes. A `#` starts a comment unless it starts a photo's name."""
+    """File managers copy paths in quotes. A `#` starts a comment, or a photo's name."""
     if line.startswith("#") and not _names_input(line):
         return ""
     return line[1:-1] if len(line) > 1 and line[0] == line[-1] == '"' else line

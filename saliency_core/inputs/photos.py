@@ -1,15 +1,23 @@
 """The one gate for photos: whatever was saved, the RGB pixels that a viewer shows."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageCms
 
 from saliency_core.errors import PictureError
 from saliency_core.inputs.decoding import alpha_of, is_deep, open_picture, to_eight_bits, upright
+
+
+class Padding(NamedTuple):
+    left: int = 0
+    top: int = 0
+    right: int = 0
+    bottom: int = 0
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,8 @@ class Photo:
     """The colour profile, if it describes these RGB pixels."""
     alpha: np.ndarray | None = None
     """The file's own opacity, if any pixel is transparent."""
+    padding: Padding = field(default_factory=Padding)
+    """The white bands that the file has around these pixels."""
 
 
 def decode_photo(data: bytes) -> Photo:

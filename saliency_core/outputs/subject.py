@@ -1,0 +1,131 @@
+"""Where the subject of a map lies, and the crop that keeps most of it."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+_OBJECTS_AT_PIXELS = 1 << 20
+"""Objects are told apart on a mask of about this size."""
+_SPECK = 0.02
+"""A part smaller than this share of the largest is no object."""
+
+
+class Box(NamedTuple):
+    """In pixels. Right and bottom are one past the last, as in Pillow's `crop`."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+@dataclass(frozen=True)
+class Subject:
+    columns: np.ndarray
+    """The salient pixels in each column."""
+    rows: np.ndarray
+    box: Box | None
+    """Around every salient pixel; None if there is none."""
+    objects: list[Box]
+    """The largest first."""
+
+    @property
+    def share(self) -> float:
+        return int(self.rows.sum()) / (len(self.rows) * len(self.columns))
+
+    @property
+    def centroid(self) -> tuple[float, float] | None:
+        """x and y, with the centre of the first pixel at 0.5."""
+        if self.box is None:
+            return None
+        x, y = (np.average(np.arange(len(n)), weights=n) for n in (self.columns, self.rows))
+        return float(x) + 0.5, float(y) + 0.5
+
+    @property
+    def touches_border(self) -> bool:
+        width, height = len(self.columns), len(self.rows)
+        return any(
+            box.left == 0 or box.top == 0 or box.right == width or box.bottom == height
+            for box in self.objects
+        )
+
+
+def binarise(saliency: np.ndarray) -> np.ndarray:
+    """255 where a uint8 map is at least one half, else 0."""
+    return cv2.threshold(saliency, 127, 255, cv2.THRESH_BINARY)[1]
+
+
+def find_subject(mask: np.ndarray) -> Subject:
+    """Describe a 0/255 mask."""
+    columns, rows = (mask.sum(axis=axis, dtype=np.int64) // 255 for axis in (0, 1))
+    if not rows.any():
+        return Subject(columns, rows, None, [])
+    xs, ys = np.flatnonzero(columns), np.flatnonzero(rows)
+    box = Box(int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1)
+    return Subject(columns, rows, box, _objects(mask, box))
+
+
+def best_crop(subject: Subject, ratio: Fraction) -> Box:
+    """The largest box of this width over height, placed to keep the subject.
+
+    It holds every salient pixel if it can, else every object, else the largest; with that
+    settled, as much as possible, centred.
+    """
+    width, height = len(subject.columns), len(subject.rows)
+    wanted = [subject.box, _around(subject.objects), subject.objects[0]] if subject.box else []
+    if width > height * ratio:
+        length = max(1, round(height * ratio))
+        left = _best_start(subject.columns, length, [(box.left, box.right) for box in wanted])
+        return Box(left, 0, left + length, height)
+    length = max(1, round(width / ratio))
+    top = _best_start(subject.rows, length, [(box.top, box.bottom) for box in wanted])
+    return Box(0, top, width, top + length)
+
+
+def _best_start(counts: np.ndarray, length: int, spans: list[tuple[int, int]]) -> int:
+    starts = np.arange(len(counts) - length + 1)
+    fitting = [(start, end) for start, end in spans if end - start <= length]
+    start, end = fitting[0] if fitting else spans[-1] if spans else (0, len(counts))
+    if fitting:
+        starts = starts[(starts <= start) & (starts + length >= end)]
+    if fitting != spans:
+        before = np.concatenate([[0], np.cumsum(counts)])
+        kept = before[starts + length] - before[starts]
+        # A few pixels more are not worth pushing the subject against an edge.
+        starts = starts[kept >= kept.max() * (1 - _SPECK)]
+    return int(starts[np.abs(2 * starts + length - start - end).argmin()])
+
+
+def _around(boxes: list[Box]) -> Box:
+    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+    return Box(min(lefts), min(tops), max(rights), max(bottoms))
+
+
+def _objects(mask: np.ndarray, box: Box) -> list[Box]:
+    inside = mask[box.top : box.bottom, box.left : box.right]
+    step = int(np.ceil(np.sqrt(inside.size / _OBJECTS_AT_PIXELS)))
+    if step > 1:
+        inside = _block_maximum(_block_maximum(inside, step).T, step).T
+    stats = cv2.connectedComponentsWithStats(np.ascontiguousarray(inside), connectivity=8)[2][1:]
+    stats = stats[np.argsort(-stats[:, cv2.CC_STAT_AREA], kind="stable")]
+    stats = stats[stats[:, cv2.CC_STAT_AREA] >= _SPECK * stats[0, cv2.CC_STAT_AREA]]
+    return [
+        Box(
+            box.left + left * step,
+            box.top + top * step,
+            min(box.left + (left + width) * step, box.right),
+            min(box.top + (top + height) * step, box.bottom),
+        )
+        for left, top, width, height, _ in stats.tolist()
+    ]
+
+
+def _block_maximum(values: np.ndarray, step: int) -> np.ndarray:
+    result = values[::step].copy()
+    for offset in range(1, step):
+        rows = values[offset::step]
+        np.maximum(result[: len(rows)], rows, out=result[: len(rows)])
+    return result
