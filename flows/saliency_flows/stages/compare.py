@@ -1,0 +1,29 @@
+"""Set finished evaluations side by side."""
+
+from collections.abc import Sequence
+
+from saliency_core import files
+from saliency_core.errors import UsageError
+from saliency_core.outputs.comparison import USUAL_FIGURES, Comparison
+from saliency_core.outputs.evaluation_files import Folder, read_evaluation, write_comparison
+
+
+def compare(
+    evaluations: Sequence[files.Location],
+    out: files.Location,
+    *,
+    metrics: Sequence[str] = USUAL_FIGURES,
+    baseline: str | None = None,
+) -> Comparison:
+    """Write the tables, paired differences, curves and report of some `evaluate` outputs."""
+    loaded = {files.absolute(location): read_evaluation(location) for location in evaluations}
+    sources: dict[tuple[str, str], str] = {}
+    for url, each in loaded.items():
+        if (first := sources.setdefault((each.method, each.dataset), url)) != url:
+            raise UsageError(
+                f"{files.display(first)} and {files.display(url)} are both {each.method} on "
+                f"{each.dataset}. Evaluate one again with another --method or --dataset."
+            )
+    comparison = Comparison(list(loaded.values()), metrics, baseline)
+    write_comparison(Folder(out, "comparison"), comparison)
+    return comparison

@@ -1,0 +1,52 @@
+"""The folders that `evaluate` is given: where the maps and masks are, and what to call them."""
+
+import re
+from contextlib import suppress
+
+from saliency_core import files
+from saliency_core.errors import UsageError
+from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, split_suffix
+from saliency_core.inputs.pairs import Pair, Pairing, locate_dataset, pair_folders
+from saliency_core.inputs.sources import list_pictures
+
+_ROLE = re.compile(
+    r"(^|[-_ ])((saliency[-_ ]?|sal)?maps?|preds?|predictions?|results?|masks?|gts?"
+    r"|ground[-_ ]?truths?([-_ ]masks?)?|annotations?|labels?)$",
+    re.IGNORECASE,
+)
+
+
+def maps_folder(location: files.Location) -> str:
+    """The folder itself, or its `maps/` if `predict` wrote it."""
+    folder = files.absolute(location)
+    maps = files.join(folder, OUTPUT_FOLDERS["map"])
+    predicted = files.exists(files.join(folder, OUTPUT_MARKER))
+    if files.is_dir(maps) and (predicted or files.is_dir(files.join(folder, "results"))):
+        return maps
+    if predicted:
+        raise UsageError(f"{files.display(folder)} holds no maps. Predict with --save map.")
+    return folder
+
+
+def masks_folder(location: files.Location) -> str:
+    """The folder itself, or its masks if it is a dataset with a folder of photos too."""
+    with suppress(UsageError):
+        images, masks = locate_dataset(location)
+        if images not in (masks, files.absolute(location)):
+            return masks
+    return files.absolute(location)
+
+
+def pair_maps(maps: str, masks: str, map_suffix: str, mask_suffix: str) -> Pairing:
+    if maps == masks and not (map_suffix or mask_suffix) and files.is_dir(maps):
+        # Scoring masks against themselves is how people check a tool.
+        entries = list_pictures(masks)
+        return Pairing(sorted(Pair(split_suffix(e.name)[0], e, e) for e in entries), [], [])
+    return pair_folders(maps, masks, map_suffix, mask_suffix)
+
+
+def name_of(folder: str, besides: str = "") -> str:
+    """The nearest folder name that says more than "maps" or "masks", and is not `besides`."""
+    parts = files.display(folder).split("/")
+    named = (_ROLE.sub("", part) for part in reversed(parts))
+    return next((name for name in named if name and name.lower() != besides.lower()), parts[-1])
