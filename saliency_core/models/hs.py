@@ -21,19 +21,19 @@ REFERENCE_AREA = 400 * 300
 VARIANCE_PER_THRESHOLD = 0.2**2
 CENTRE_FALLOFF = 9.0
 
-# A mean CIELUV difference that no change of an 8-bit colour is small enough to make.
+# Differences below this come from floating point, and must not be stretched into an object.
 _ROUNDING_NOISE = 1e-4
 
 
 @dataclass(frozen=True)
 class Choices:
-    """What the paper leaves open."""
+    """What the paper leaves open. β, λ and the blur were chosen on DUTS validation photos."""
 
-    confidence: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    confidence: tuple[float, float, float] = (1.0, 4.0, 4.0)
     """β of Eq. 6, from the finest layer."""
-    consistency: tuple[float, float] = (1.0, 1.0)
+    consistency: tuple[float, float] = (16.0, 64.0)
     """λ of Eq. 7, between each layer and the next."""
-    smoothing: float = 0.8
+    smoothing: float = 1.6
     """The blur before the watershed, in pixels."""
     working_area: int = 160_000
     """Larger photos are shrunk to this many pixels."""
@@ -128,7 +128,10 @@ def _cue(region_of_leaf: np.ndarray, leaf_sums: np.ndarray, threshold: int) -> n
     means, areas = sums / sums[:, -1:], sums[:, -1]
     colours, centres, location = means[:, :3], means[:, 3:5], means[:, 5]
     variance = VARIANCE_PER_THRESHOLD * threshold
-    return _stretched(local_contrast(colours, centres, areas / areas.sum(), variance)) * location
+    contrast = local_contrast(colours, centres, areas / areas.sum(), variance)
+    # Subtracting the minimum too would zero an object that fills most of a plain background.
+    highest = contrast.max()
+    return contrast / highest * location if highest > _ROUNDING_NOISE else np.zeros(count)
 
 
 def _stretched(values: np.ndarray) -> np.ndarray:
