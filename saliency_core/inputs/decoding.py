@@ -29,9 +29,14 @@ _TURNS = {
 _TOO_LARGE = f"Too large: the limit is {MAX_PIXELS // 1_000_000} megapixels."
 
 
-def open_picture(data: bytes) -> Image.Image:
-    """The first frame, decoded in full and upright. The content decides the format."""
+def open_picture(data: bytes, preview: int | None = None) -> Image.Image:
+    """The first frame, decoded in full and upright. The content decides the format.
+
+    With `preview`, a JPEG may come back smaller, but with at least that many pixels a side.
+    """
     with _opened(io.BytesIO(data)) as picture:
+        if preview:
+            picture.draft(None, (preview, preview))
         picture.load()
         return upright(picture)
 

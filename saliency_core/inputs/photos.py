@@ -32,9 +32,9 @@ class Photo:
     """The white bands that the file has around these pixels."""
 
 
-def decode_photo(data: bytes) -> Photo:
+def decode_photo(data: bytes, preview: int | None = None) -> Photo:
     """Decode a file's bytes, or raise PictureError with the cause."""
-    return _as_photo(open_picture(data))
+    return _as_photo(open_picture(data, preview))
 
 
 def as_pixels(photo: np.ndarray | Image.Image | str | PathLike[str]) -> np.ndarray:

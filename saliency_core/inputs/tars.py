@@ -10,7 +10,14 @@ from typing import IO
 import numpy as np
 
 from saliency_core.errors import PictureError
-from saliency_core.inputs.names import PICTURES, READABLE, contained, is_system_file, split_suffix
+from saliency_core.inputs.names import (
+    PICTURES,
+    READABLE,
+    contained,
+    is_system_file,
+    split_suffix,
+    starts_like_picture,
+)
 from saliency_core.inputs.photos import Padding, Photo, decode_photo
 
 MAX_SAMPLE_BYTES = 1 << 30
@@ -46,12 +53,17 @@ def read_samples(file: IO[bytes]) -> Iterator[Sample]:
     try:
         with tarfile.open(fileobj=file, mode="r:*") as tar:
             groups, damage = _index(tar)
+            count = 0
             for key, group in groups:
-                yield from _samples(tar, key, group)
+                for sample in _samples(tar, key, group):
+                    count += 1
+                    yield sample
     except _DAMAGE:
         raise PictureError("Damaged tar: it is empty, cut short, or no tar at all.") from None
     if damage:
-        raise PictureError(f"Damaged tar: it breaks off after {len(groups)} whole samples.")
+        raise PictureError(f"Damaged tar: it breaks off after {count} whole samples.")
+    if not count:
+        raise PictureError("No picture: the tar holds none.")
 
 
 def _index(tar: tarfile.TarFile) -> tuple[list[tuple[str, _Group]], bool]:
@@ -81,17 +93,21 @@ def _index(tar: tarfile.TarFile) -> tuple[list[tuple[str, _Group]], bool]:
 
 
 def _samples(tar: tarfile.TarFile, key: str, group: _Group) -> Iterator[Sample]:
-    pictures = sorted((name for name in group if split_suffix(name)[1] in PICTURES), key=_rank)
-    # In a tar of ordinary photos, `2024.01.jpg` and `2024.02.jpg` share a key by accident.
-    photos = [name for name in pictures if split_suffix(name)[0] == key][:1] or pictures
     try:
         contents = _read(tar, group)
     except PictureError as error:
-        yield Sample(key, photos[0] if photos else key, b"", {}, str(error))
+        yield Sample(key, min(group, key=_rank), b"", {}, str(error))
         return
+    pictures = [
+        name
+        for name in sorted(group, key=_rank)
+        if split_suffix(name)[1] in PICTURES or starts_like_picture(contents[name])
+    ]
+    # In a tar of ordinary photos, `2024.01.jpg` and `2024.02.jpg` share a key by accident.
+    photos = [name for name in pictures if split_suffix(name)[0] == key][:1] or pictures
     extras = {name: data for name, data in contents.items() if name not in photos}
-    if not photos:
-        yield Sample(key, key, b"", extras, "No picture: the sample has only other files.")
+    if not photos and f"{key}.json" in extras:
+        yield Sample(key, key, b"", extras, "No picture: the sample has only its metadata.")
     for name in photos:
         stem = split_suffix(name)[0]
         own = {extra: data for extra, data in extras.items() if extra.startswith(f"{stem}.")}

@@ -1,7 +1,6 @@
 """The table in `results/`: one row for each input."""
 
-import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -55,22 +54,29 @@ def failed_row(
     return row if shard is None else row | {"shard": shard, "key": key}
 
 
-def encode_rows(rows: Iterable[Row]) -> bytes:
-    file = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(list(rows), SCHEMA), file, compression="zstd")
-    return file.getvalue()
+def to_table(rows: Iterable[Row]) -> pa.Table:
+    return pa.Table.from_pylist(list(rows), SCHEMA)
 
 
-def read_rows(url: files.Location) -> pa.Table:
-    """One file of `results/`."""
-    try:
-        table = pq.ParquetFile(pa.BufferReader(files.read_bytes(url))).read(use_threads=False)
-        version = int((table.schema.metadata or {})[_VERSION_KEY])
-    except (OSError, ValueError, KeyError):
-        raise SaliencyError(f"{files.display(url)} is damaged, or no table of results.") from None
-    if version > FORMAT_VERSION:
-        raise UsageError(
-            f"{files.display(url)} has format {version}, and this version of saliency-flows "
-            f"reads format {FORMAT_VERSION}: upgrade it."
-        )
-    return table
+def read_results(out: files.Location) -> Iterator[pa.RecordBatch]:
+    """The rows of an output folder, some thousands at a time."""
+    for found in files.list_dir(files.join(out, "results")):
+        if found.name.endswith(".parquet") and not found.name.startswith("."):
+            yield from _read_file(found.url)
+
+
+def _read_file(url: str) -> Iterator[pa.RecordBatch]:
+    with files.open_read(url) as file:
+        try:
+            table = pq.ParquetFile(file)
+            version = (table.schema_arrow.metadata or {}).get(_VERSION_KEY)
+            if version is None:  # a table that the user keeps there
+                return
+            if int(version) > FORMAT_VERSION:
+                raise UsageError(
+                    f"{files.display(url)} has format {int(version)}, and this version of "
+                    f"saliency-flows reads format {FORMAT_VERSION}: upgrade it."
+                )
+            yield from table.iter_batches(16_384, use_threads=False)
+        except (OSError, ValueError):
+            raise SaliencyError(f"{files.display(url)} is damaged.") from None
