@@ -91,7 +91,5 @@ class Work:
         finish: Callable[[Item, Any, Any], Outcome],
     ) -> Outcome:
         kept, for_device = prepare(item)
-        return finish(item, kept, self._deep(for_device))
-
-    def _deep(self, for_device: Any) -> Any:
-        return self.job.deep([for_device], self.device)[0]
+        (deep,) = self.job.deep([for_device], self.device)
+        return finish(item, kept, deep)
