@@ -138,7 +138,7 @@ def open_write(url: Location) -> Iterator[IO[bytes]]:
     with _failing("write", url):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("xb") as file:
+            with partial.open("x+b") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -150,6 +150,12 @@ def open_write(url: Location) -> Iterator[IO[bytes]]:
 def is_partial(name: str) -> bool:
     """Whether a file name is one that a writer killed in mid-write leaves."""
     return bool(_PARTIAL.fullmatch(name))
+
+
+def remove_partials(folder: Location) -> None:
+    for found in list_dir(folder):
+        if is_partial(found.name):
+            remove(found.url)
 
 
 def stat(url: Location) -> FileInfo | None:
@@ -175,31 +181,23 @@ def is_dir(url: Location) -> bool:
 
 def list_dir(folder: Location) -> list[FileInfo]:
     """The files and folders in a folder, by name; none if it is missing. Links are followed."""
+    return list(_children(absolute(folder)))
+
+
+def list_tree(folder: Location) -> Iterator[FileInfo]:
+    """The files of `walk`, in any order, with far fewer requests on S3."""
     folder = absolute(folder)
-    try:
-        if is_local(folder):
-            with _failing("list", folder), os.scandir(folder) as entries:
-                return sorted(filter(None, map(_scanned, entries)))
-        root = filesystem(folder)[1].rstrip("/")
-        listed = _remote("list", folder, lambda fs, path: fs.ls(path, detail=True))
-    except MissingFile:
-        return []
-    named = ((found["name"].rstrip("/"), found) for found in listed)
-    return sorted(
-        _remote_info(name := path.rpartition("/")[2], join(folder, name), found)
-        for path, found in named
-        if path != root
-    )
+    return _s3_keys(folder, delimiter="") if _is_s3(folder) else walk(folder)
 
 
 def walk(folder: Location, enter: Callable[[FileInfo], bool] | None = None) -> Iterator[FileInfo]:
-    """Every file below a folder, in a fixed order, one folder in memory at a time."""
+    """Every file below a folder, lazily and in a fixed order."""
 
     def below(url: str, prefix: str, ancestors: frozenset[str]) -> Iterator[FileInfo]:
         real = os.path.realpath(url) if is_local(url) else url
         if real in ancestors:  # a link that loops
             return
-        for found in list_dir(url):
+        for found in _children(url):
             found = found._replace(name=prefix + found.name) if prefix else found
             if not found.is_dir:
                 yield found
@@ -222,7 +220,7 @@ def remove(url: Location) -> None:
 def remove_tree(folder: Location) -> None:
     """Delete a folder and all that it holds, if it is there."""
     if not is_local(folder):
-        for found in walk(folder):
+        for found in list_tree(folder):
             remove(found.url)
         return
     with suppress(MissingFile), _failing("delete", folder):
@@ -303,6 +301,8 @@ def _is_final(error: Exception) -> bool:
 
 def _failure(verb: str, url: Location, error: Exception) -> StorageError:
     start = f"Cannot {verb} {display(url)}"
+    if verb == "read" and getattr(error, "errno", None) in (errno.ELOOP, errno.ENAMETOOLONG):
+        return MissingFile(f"{start}: {describe(error)}.")
     # The HTTP file system reports a server that is down as a file that is missing.
     if isinstance(error, _ABSENT) and verb != "write" and not _is_outage(error.__cause__):
         return MissingFile(f"{start}: there is no such file.")
@@ -331,18 +331,64 @@ def _partial_name() -> str:
     return f".saliency-{secrets.token_hex(8)}.partial"
 
 
-def _scanned(entry: os.DirEntry[str]) -> FileInfo | None:
+def _children(folder: str) -> Iterator[FileInfo]:
+    with suppress(MissingFile):
+        if is_local(folder):
+            with _failing("list", folder):
+                names = sorted(os.listdir(folder))  # noqa: PTH208
+            yield from filter(None, (_local_child(folder, name) for name in names))
+        elif _is_s3(folder):
+            yield from _s3_keys(folder, delimiter="/")
+        else:
+            root = filesystem(folder)[1].rstrip("/")
+            listed = _remote("list", folder, lambda fs, path: fs.ls(path, detail=True))
+            for found in sorted(listed, key=lambda found: found["name"]):
+                if (path := found["name"].rstrip("/")) != root:
+                    name = path.rpartition("/")[2]
+                    yield _remote_info(name, join(folder, name), found)
+
+
+def _is_s3(url: str) -> bool:
+    return url.startswith(("s3://", "s3a://"))
+
+
+def _s3_keys(folder: str, delimiter: str) -> Iterator[FileInfo]:
+    """Page by page: fsspec's listing of a million keys would take gigabytes."""
+    bucket, _, prefix = join(folder, "").partition("://")[2].partition("/")
+    request = {"Bucket": bucket, "Prefix": prefix, "Delimiter": delimiter}
+    with suppress(MissingFile):
+        while True:
+            page = _remote("list", folder, lambda fs, _: fs.call_s3("list_objects_v2", **request))
+            listed = {
+                each["Prefix"]: {"type": "directory"} for each in page.get("CommonPrefixes", [])
+            }
+            for each in page.get("Contents", []):
+                if not each["Key"].endswith("/"):  # some tools mark folders with an empty object
+                    listed[each["Key"]] = {**each, "size": each["Size"], "type": "file"}
+            for key, found in sorted(listed.items()):
+                if name := key.removeprefix(prefix).removesuffix("/"):
+                    yield _remote_info(name, join(folder, name), found)
+            if not page.get("IsTruncated"):
+                return
+            request["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _local_child(folder: str, name: str) -> FileInfo | None:
+    url = f"{folder.removesuffix('/')}/{name}"
     try:
-        found = entry.stat()
-    except OSError:  # a broken link, or just deleted: reading it will say which
-        return FileInfo(entry.name, entry.path, 0, "") if entry.is_symlink() else None
+        with _failing("read", url):
+            found = os.stat(url)  # noqa: PTH116
+    except (MissingFile, Forbidden):  # such as a broken link: reading it will say so
+        return FileInfo(name, url, 0, "")
     if modes.S_ISREG(found.st_mode) or modes.S_ISDIR(found.st_mode):  # a pipe would never end
-        return _local_info(entry.name, entry.path, found)
+        return _local_info(name, url, found)
     return None
 
 
 def _local_info(name: str, url: str, found: os.stat_result) -> FileInfo:
-    return FileInfo(name, url, found.st_size, str(found.st_mtime_ns), modes.S_ISDIR(found.st_mode))
+    # Tools restore a file's time of modification, but cannot set its inode's time of change.
+    stamp = f"{found.st_mtime_ns}-{found.st_ctime_ns}"
+    return FileInfo(name, url, found.st_size, stamp, modes.S_ISDIR(found.st_mode))
 
 
 def _remote_info(name: str, url: str, found: dict[str, Any]) -> FileInfo:

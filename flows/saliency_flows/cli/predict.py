@@ -1,0 +1,96 @@
+"""`saliency predict`."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+from saliency_flows.cli.options import (
+    ClusterOption,
+    Device,
+    DeviceOption,
+    WorkersOption,
+    exit_if_failed,
+    run_stage,
+)
+
+
+def _picture(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="What to write")
+
+
+def _rerun(*names: str, text: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Running again")
+
+
+def command(
+    images: Annotated[
+        str,
+        typer.Argument(
+            metavar="IMAGES", help="A photo, a folder, a glob, a list or tar shards; or its URL."
+        ),
+    ],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder or URL to write to.")],
+    model: Annotated[
+        str, typer.Option(metavar="NAME|PATH", help="default, hs, or a trained model.")
+    ] = "default",
+    save: Annotated[
+        list[str] | None,
+        _picture("KINDS", "Any of map, mask, cutout and crop, with commas. By default, map."),
+    ] = None,
+    format: Annotated[
+        str | None, _picture("png|jpg|webp", "By default crops are JPEG, and the rest PNG.")
+    ] = None,
+    max_size: Annotated[
+        int | None, _picture("PIXELS", "Shrink pictures to this longer side.")
+    ] = None,
+    background: Annotated[
+        str | None, _picture("COLOUR", "Put cut-outs on a colour, such as white or '#e0e0e0'.")
+    ] = None,
+    aspect: Annotated[str, _picture("W:H", "The shape of crops.")] = "1:1",
+    min_share: Annotated[
+        float, _picture("0-1", "Write no pictures where the subject covers less of the photo.")
+    ] = 0,
+    min_confidence: Annotated[
+        float, _picture("0-1", "Write no pictures where the model is less sure.")
+    ] = 0,
+    on_model_change: Annotated[
+        Literal["refuse", "keep", "redo"],
+        _rerun(text="What to do with results that another model left in DIR."),
+    ] = "refuse",
+    prune: Annotated[
+        bool, _rerun("--prune", text="Delete the outputs of photos that have left the corpus.")
+    ] = False,
+    workers: WorkersOption = None,
+    cluster: ClusterOption = None,
+    device: DeviceOption = Device.auto,
+) -> None:
+    """Write saliency maps, masks, cut-outs or crops. A second run does only what is left."""
+    from saliency_core import files
+    from saliency_core.outputs.options import output_options
+    from saliency_flows.runtime.console import say
+    from saliency_flows.stages.predict import predict
+
+    options = output_options(
+        save=save,
+        format=format,
+        max_size=max_size,
+        background=background,
+        aspect=aspect,
+        min_share=min_share,
+        min_confidence=min_confidence,
+    )
+    summary = run_stage(
+        predict,
+        images,
+        out,
+        model=model,
+        options=options,
+        on_model_change=on_model_change,
+        prune=prune,
+        workers=workers,
+        cluster=cluster,
+        device=device,
+    )
+    say(summary.describe())
+    say(f"Report: {files.display(files.join(out, 'report.html'))}")
+    exit_if_failed(summary.failures, summary.failed)

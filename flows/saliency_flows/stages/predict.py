@@ -1,0 +1,124 @@
+"""Bring an output folder up to date with a corpus."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from saliency_core import files
+from saliency_core.errors import UsageError
+from saliency_core.inputs.sources import list_inputs
+from saliency_core.models.base import Model
+from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.outputs.options import OutputOptions
+from saliency_core.store.batches import batched
+from saliency_core.store.lease import Lease
+from saliency_core.store.planning import OnModelChange, Plan
+from saliency_core.store.publishing import check_replaceable, publish
+from saliency_flows.runtime.cluster import Cluster
+from saliency_flows.stages.predict_jobs import Finished, PhotoJob, Shard, TarJob
+from saliency_flows.stages.summary import RunSummary, Tally
+
+# Rough costs on one core. They size shards, and say whether a cluster is worth starting.
+_SECONDS_WITH_BACKBONE = 0.25
+_SECONDS_WITHOUT_BACKBONE = 0.03
+_SECONDS_PER_BYTE = 2e-7
+_SECONDS_PER_TAR = 600
+
+
+@dataclass
+class PredictSummary(RunSummary):
+    model_id: str = ""
+    absent: int = 0
+    """Inputs of earlier runs that are not in the corpus now."""
+    pruned: bool = False
+
+    def describe(self) -> str:
+        text = super().describe()
+        if self.absent:
+            fate = "were deleted" if self.pruned else "are kept; --prune deletes them"
+            text += f"\nInputs that have left the corpus: {self.absent:,}. Their outputs {fate}."
+        return text
+
+
+def predict(
+    images: files.Location,
+    out: files.Location,
+    *,
+    cluster: Cluster,
+    model: files.Location = "default",
+    options: OutputOptions | None = None,
+    on_model_change: str = OnModelChange.refuse,
+    prune: bool = False,
+) -> PredictSummary:
+    """Predict the photos that are new, changed or failed, and rewrite the table and the report."""
+    tally = Tally()
+    out, options = files.absolute(out), options or OutputOptions()
+    if on_model_change not in list(OnModelChange):
+        raise UsageError(f"on_model_change is refuse, keep or redo, not {on_model_change}.")
+    reference = resolve_model(model)
+    if options.min_confidence and reference == "hs":
+        raise UsageError("hs gives no confidence, so --min-confidence needs a trained model.")
+    entries = list_inputs(images, out)
+    # An empty corpus is refused here, before anything is written.
+    entries = chain([next(entries)], entries)
+    method = load_model(reference, "cpu")
+    check_replaceable(out)
+
+    with Lease(out) as lease:
+        plan = Plan(
+            entries,
+            lease,
+            model=method.id,
+            options=options,
+            on_model_change=OnModelChange(on_model_change),
+            prune=prune,
+        )
+        plan.progress.save(lease)
+        for finished in _work(plan, reference, method, options, lease, cluster):
+            _commit(plan, finished, tally)
+            plan.progress.save(lease)
+        plan.tidy()
+        lease.confirm()
+        publish(plan)
+        plan.progress.finished = True
+        plan.progress.save(lease)
+    return PredictSummary(
+        **tally.fields(plan.progress), model_id=method.id, absent=plan.absent, pruned=prune
+    )
+
+
+def _work(
+    plan: Plan,
+    reference: str,
+    method: Model,
+    options: OutputOptions,
+    lease: Lease,
+    cluster: Cluster,
+) -> Iterator[Finished]:
+    photos, tars = plan.progress.left, plan.progress.tars_left
+    photo_seconds = _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE
+    photo_seconds += _SECONDS_PER_BYTE * plan.photo_bytes / max(photos, 1)
+    for kind, total, seconds in (PhotoJob, photos, photo_seconds), (TarJob, tars, _SECONDS_PER_TAR):
+        if not total:
+            continue
+        is_tar = kind is TarJob
+        example = next((task.entry for task in plan.tasks(is_tar) if task.entry.stamp), None)
+        job = kind(
+            reference, method.id, options, lease.permit, example, method.uses_backbone, seconds
+        )
+        batches = batched(plan.tasks(is_tar), 1 if is_tar else cluster.shard_size(job, total))
+        numbered = enumerate(batches, start=photos if is_tar else 0)
+        yield from cluster.run(job, (Shard(*each) for each in numbered), total)
+
+
+def _commit(plan: Plan, finished: Finished, tally: Tally) -> None:
+    tally.computed += finished.computed
+    for name, record in finished.records.items():
+        if failures := record.failures(name):
+            earlier = plan.record(name)
+            known = earlier.failures(name) if earlier else {}
+            for failed, cause in failures.items():
+                tally.fail(failed, cause, known=failed in known)
+    plan.commit(finished.records)
+    for claim in finished.claims:
+        files.remove(claim)
