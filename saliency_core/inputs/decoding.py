@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, ImageFile, UnidentifiedImageError
 
 from saliency_core.errors import PictureError, SaliencyError
 
@@ -38,6 +38,8 @@ def open_picture(data: bytes, preview: int | None = None) -> Image.Image:
         if preview:
             picture.draft(None, (preview, preview))
         picture.load()
+        if picture.format in ("JPEG", "MPO") and not preview and _ends_early(picture, data):
+            raise PictureError("Truncated or damaged: the JPEG ends before its last pixels.")
         return upright(picture)
 
 
@@ -142,6 +144,17 @@ def _check_header(picture: Image.Image, head: bytes) -> None:
         is_preview = tags.get(ExifTags.Base.NewSubfileType) == 1 and ExifTags.Base.SubIFDs in tags
         if is_preview or ExifTags.Base.DNGVersion in tags or head[8:11] == b"CR\x02":
             raise PictureError("Unsupported format: a camera raw file. Export it as JPEG or TIFF.")
+
+
+def _ends_early(picture: Image.Image, data: bytes) -> bool:
+    """Whether the decoder met the end marker too soon, and silently filled in with grey."""
+    corner = np.asarray(picture.crop((picture.width - 1, picture.height - 1, *picture.size)))
+    if not np.isin(corner, (127, 128)).all():
+        return False
+    # Only a decoder that ran out of data takes notice of more.
+    end = data.rfind(b"\xff\xd9")
+    longer = Image.open(io.BytesIO(data[:end] + bytes(range(255)) + data[end:]))
+    return ImageChops.difference(picture, longer).getbbox() is not None
 
 
 def _why_unidentified(head: bytes) -> str:

@@ -15,6 +15,8 @@ def decode_mask(data: bytes) -> np.ndarray:
     """Height x width, True on the object, however the mask was saved."""
     picture = open_picture(data)
     alpha = alpha_of(picture)
+    if picture.format == "JPEG" and 0 < np.asarray(picture).max() <= _HIGHEST_LABEL:
+        raise PictureError("Ambiguous mask: JPEG does not keep values such as 0 and 1. Use PNG.")
     if alpha is not None and not (opaque := _foreground(alpha)).all():
         return opaque
     if is_deep(picture):
@@ -56,20 +58,16 @@ def _coloured_foreground(picture: Image.Image) -> np.ndarray:
     brightest = np.maximum(np.maximum(red, green), blue)
     if np.array_equal(red, green) and np.array_equal(red, blue):
         return _foreground(brightest)
-    if used := colours.getcolors(_MOST_LABEL_COLOURS):
-        # A few flat colours are labels: one an object, some of them dark.
-        if brightest.min() == 0 and not _has_soft_edges(np.array([colour for _, colour in used])):
-            return brightest > 0
-        if (
-            brightest.min() > 0
-            and picture.mode == "P"
-            and (indices := np.asarray(picture)).min() == 0
-        ):
-            return indices > 0
+    used = colours.getcolors(_MOST_LABEL_COLOURS)
+    # A few flat colours on black are labels: one an object, some of them dark.
+    if used and brightest.min() == 0 and not _has_soft_edges(np.array([rgb for _, rgb in used])):
+        return brightest > 0
     mask = _foreground(brightest)
-    if mask.all() and (used is None or len(used) > 1):
-        raise PictureError("Ambiguous mask: it has several colours, and none of them is dark.")
-    return mask
+    if not mask.all() or (used and len(used) == 1):
+        return mask
+    if used and picture.mode == "P" and (indices := np.asarray(picture)).min() == 0:
+        return indices > 0
+    raise PictureError("Ambiguous mask: it has several colours, and none of them is dark.")
 
 
 def _has_soft_edges(colours: np.ndarray) -> bool:

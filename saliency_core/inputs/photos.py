@@ -23,7 +23,7 @@ class Padding(NamedTuple):
 @dataclass(frozen=True)
 class Photo:
     pixels: np.ndarray
-    """Height x width x 3, uint8, upright and over white. Treat it as read-only."""
+    """Height x width x 3, uint8, upright and over white."""
     icc_profile: bytes | None = None
     """The colour profile, if it describes these RGB pixels."""
     alpha: np.ndarray | None = None
@@ -85,7 +85,17 @@ def _as_photo(picture: Image.Image) -> Photo:
         over_white = Image.new("RGB", picture.size, "white")
         over_white.paste(picture, mask=Image.fromarray(alpha))
         picture = over_white
-    return Photo(np.asarray(picture), profile if profile[16:20] == b"RGB " else None, alpha)
+    return Photo(_rgb_array(picture), profile if profile[16:20] == b"RGB " else None, alpha)
+
+
+def _rgb_array(picture: Image.Image) -> np.ndarray:
+    """In strips, since Pillow's own export holds two more copies of the picture at once."""
+    width, height = picture.size
+    pixels = np.empty((height, width, 3), np.uint8)
+    step = max(1, (1 << 20) // width)
+    for top in range(0, height, step):
+        pixels[top : top + step] = picture.crop((0, top, width, min(top + step, height)))
+    return pixels
 
 
 def _printed_colours(picture: Image.Image, profile: bytes) -> Image.Image:

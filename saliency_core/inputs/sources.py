@@ -173,7 +173,9 @@ def _listed(paths: Iterable[str], root: str, is_output: Callable[[str], bool]) -
 def _named(paths: Iterable[str], root: str) -> Iterator[tuple[str, str]]:
     """Each distinct URL once, named in a way that does not change as the list grows."""
     inside = root.removesuffix("/") + "/"
-    url_by_name: dict[int, int] = {}
+    # Hashes, since a million paths would cost several times the memory.
+    seen_urls: set[int] = set()
+    seen_names: set[int] = set()
     for path in paths:
         if "://" in path and not path.startswith("file://"):
             url = path
@@ -186,18 +188,15 @@ def _named(paths: Iterable[str], root: str) -> Iterator[tuple[str, str]]:
         if "://" in url:
             shown = files.display(url).removeprefix(files.display(inside)).split("://")[-1]
         name = names.contained(shown)
-        if names.is_system_file(name) or _is_sidecar(name):
+        stem, suffix = names.split_suffix(name)
+        is_sidecar = suffix in names.SIDECARS and not url.startswith("http")
+        if is_sidecar or names.is_system_file(name) or hash(url) in seen_urls:
             continue
-        if url_by_name.get(hash(name), hash(url)) != hash(url):
-            stem, suffix = names.split_suffix(name)
+        if hash(name) in seen_names:
             name = f"{stem}-{hashlib.sha256(url.encode()).hexdigest()[:12]}{suffix}"
-        if hash(name) not in url_by_name:
-            url_by_name[hash(name)] = hash(url)
-            yield name, url
-
-
-def _is_sidecar(name: str) -> bool:
-    return names.split_suffix(name)[1] in names.SIDECARS
+        seen_urls.add(hash(url))
+        seen_names.add(hash(name))
+        yield name, url
 
 
 def _below(root: str, path: str) -> str:
