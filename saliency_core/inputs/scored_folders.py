@@ -1,6 +1,7 @@
 """The folders that `evaluate` is given: where the maps and masks are, and what to call them."""
 
 import re
+from collections.abc import Container
 from contextlib import suppress
 
 from saliency_core import files
@@ -37,12 +38,22 @@ def masks_folder(location: files.Location) -> str:
     return files.absolute(location)
 
 
-def pair_maps(maps: str, masks: str, map_suffix: str, mask_suffix: str) -> Pairing:
+def pair_maps(
+    maps: str, masks: str, map_suffix: str, mask_suffix: str, ignore: Container[str]
+) -> Pairing:
+    """Files named in `ignore` are neither maps nor masks: an earlier output may lie among them."""
+
+    def counts(name: str) -> bool:
+        return name.rpartition("/")[2] not in ignore
+
     if maps == masks and not (map_suffix or mask_suffix) and files.is_dir(maps):
         # Scoring masks against themselves is how people check a tool.
-        entries = list_pictures(masks)
+        entries = (entry for entry in list_pictures(masks) if counts(entry.name))
         return Pairing(sorted(Pair(split_suffix(e.name)[0], e, e) for e in entries), [], [])
-    return pair_folders(maps, masks, map_suffix, mask_suffix)
+    found = pair_folders(maps, masks, map_suffix, mask_suffix)
+    return Pairing(
+        found.pairs, [*filter(counts, found.without_mask)], [*filter(counts, found.without_image)]
+    )
 
 
 def name_of(folder: str, besides: str = "") -> str:

@@ -25,7 +25,7 @@ class Stretch:
 
     @property
     def steps(self) -> np.ndarray:
-        """Each level as a whole number from 0 to `span`, for exact sums and comparisons."""
+        """Each level as a whole number from 0 to `span`, for exact sums."""
         return np.clip(np.arange(LEVELS) - self.low, 0, self.span)
 
     @property
@@ -37,7 +37,7 @@ class Stretch:
     @property
     def half(self) -> int:
         """The highest level that is not above one half."""
-        return self.low + self.span // 2
+        return int(np.count_nonzero(self.values <= 0.5)) - 1
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray | int) -> np.ndarray:
@@ -68,17 +68,16 @@ def e_measure(hits: np.ndarray, false_alarms: np.ndarray, inside: int, size: int
 
 
 def level_scores(
-    histograms: np.ndarray, stretch: Stretch
+    saliency: np.ndarray, histograms: np.ndarray, stretch: Stretch
 ) -> tuple[dict[str, np.ndarray], dict[str, float]]:
     """Curves and single scores from the (2, 256) counts of levels outside and inside the mask.
 
     Point t of a curve keeps the pixels whose stretched level is at least t.
     """
     size, inside = int(histograms.sum()), int(histograms[1].sum())
-    values, steps = stretch.values, stretch.steps
+    values = stretch.values
     stretched = (values * 255).astype(np.uint8)
-    twice_the_sum = 2 * int(histograms.sum(axis=0) @ steps)
-    adaptive = steps * size >= min(twice_the_sum, stretch.span * size)
+    adaptive = values >= _adaptive_threshold(saliency, histograms.sum(axis=0), values)
     false_alarms, hits = (
         np.append(np.bincount(stretched, row, LEVELS)[::-1].cumsum()[::-1], row[adaptive].sum())
         for row in histograms
@@ -93,3 +92,12 @@ def level_scores(
         "mae": float((histograms[0] * values + histograms[1] * (1 - values)).sum() / size),
         "iou": float(ratio(rightly_kept, inside + wrongly_kept)),
     }
+
+
+def _adaptive_threshold(saliency: np.ndarray, counts: np.ndarray, values: np.ndarray) -> float:
+    """Twice the stretched map's mean, and at most 1."""
+    threshold = 2 * (counts * values).sum() / saliency.size
+    if np.abs(values - threshold).min() < 1e-12:
+        # On a level, rounding decides which side it falls: sum pixel by pixel, as others do.
+        threshold = 2 * values[saliency].mean()
+    return min(threshold, 1)

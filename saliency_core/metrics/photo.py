@@ -38,7 +38,7 @@ def score_photo(saliency: np.ndarray, mask: np.ndarray) -> PhotoScores:
     stretch = Stretch.of(saliency)
     quadrants = quadrant_histograms(saliency, mask)
     histograms = quadrants.sum(axis=0)
-    curves, scores = level_scores(histograms, stretch)
+    curves, scores = level_scores(saliency, histograms, stretch)
     scores["s_measure"] = s_measure(quadrants, stretch)
     scores["weighted_f"] = weighted_f(saliency, mask, stretch.values)
     scores["boundary_f"] = boundary_f(saliency > stretch.half, mask)

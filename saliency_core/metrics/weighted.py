@@ -33,10 +33,13 @@ def weighted_f(saliency: np.ndarray, mask: np.ndarray, values: np.ndarray) -> fl
 def _false_alarms(stretched: np.ndarray, mask: np.ndarray) -> float:
     """The map's mass outside the mask, counted up to twice as it lies farther away."""
     outside = (~mask).view(np.uint8)
-    distance = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    weight = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     # The cap keeps the exponential clear of subnormal numbers, which are slow.
-    decay = np.minimum(distance, 40 * HALVING_DISTANCE) * (-math.log(2) / HALVING_DISTANCE)
-    return float((stretched * (2 - np.exp(decay))).sum(where=~mask, dtype=np.float64))
+    cv2.threshold(weight, 40 * HALVING_DISTANCE, 0, cv2.THRESH_TRUNC, weight)
+    weight *= -math.log(2) / HALVING_DISTANCE
+    np.subtract(2, np.exp(weight, out=weight), out=weight)
+    weight *= stretched
+    return float(weight.sum(where=outside.view(bool), dtype=np.float64))
 
 
 def _missed(stretched: np.ndarray, mask: np.ndarray) -> float:
@@ -60,7 +63,7 @@ def _spread_outwards(error: np.ndarray, inside: np.ndarray) -> None:
     probes = (targets // width + SEARCH) * stride + targets % width + SEARCH
     flat = error.ravel()
     for _, dx, dy in OFFSETS:
-        found = padded[probes + (dy * stride + dx)]
-        done = targets[found]
-        flat[done] = flat[done + (dy * width + dx)]
-        probes, targets = probes[~found], targets[~found]
+        found = padded.take(probes + (dy * stride + dx))
+        done, left = targets.compress(found), np.flatnonzero(~found)
+        flat[done] = flat.take(done + (dy * width + dx))
+        probes, targets = probes.take(left), targets.take(left)

@@ -1,7 +1,7 @@
 """Precision-recall and F curves as SVG."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,25 +20,22 @@ class Axis(NamedTuple):
     title: str
     ticks: Sequence[float]
 
-    def place(self, values: np.ndarray | float, length: int) -> np.ndarray:
+    def place(self, values: Sequence[float] | float, length: int) -> np.ndarray:
         share = np.subtract(values, self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
         return np.round(share * length, 1)
 
 
-def pr_curves(evaluations: Sequence[Evaluation]) -> str:
-    lines = {
-        label: (each.curves["recall"], each.curves["precision"])
-        for label, each in _labelled(evaluations).items()
-    }
-    return _chart(lines, Axis("Recall", np.linspace(0, 1, 6).tolist()), "Precision")
+def pr_curves(evaluations: Sequence[Evaluation], methods: Sequence[str] = ()) -> str:
+    """With `methods`, a method's place among them gives its colour, the same in every chart."""
+    lines = [(each.curves["recall"], each.curves["precision"]) for each in evaluations]
+    recall = Axis("Recall", np.linspace(0, 1, 6).tolist())
+    return _chart(lines, _legend(evaluations, methods), recall, "Precision")
 
 
-def f_curves(evaluations: Sequence[Evaluation]) -> str:
-    lines = {
-        label: (range(256), each.curves["pooled_f"])
-        for label, each in _labelled(evaluations).items()
-    }
-    return _chart(lines, Axis("Threshold", range(0, 256, 51)), "F-measure")
+def f_curves(evaluations: Sequence[Evaluation], methods: Sequence[str] = ()) -> str:
+    lines = [(range(256), each.curves["pooled_f"]) for each in evaluations]
+    threshold = Axis("Threshold", range(0, 256, 51))
+    return _chart(lines, _legend(evaluations, methods), threshold, "F-measure")
 
 
 def svg_uri(svg: str) -> str:
@@ -49,25 +46,28 @@ def pr_curve_uri(evaluations: Sequence[Evaluation]) -> str:
     return svg_uri(pr_curves(evaluations))
 
 
-def _labelled(evaluations: Sequence[Evaluation]) -> dict[str, Evaluation]:
-    return {f"{each.method} on {each.dataset}": each for each in evaluations}
+def _legend(evaluations: Sequence[Evaluation], methods: Sequence[str]) -> list[dict[str, str]]:
+    legend = []
+    for index, each in enumerate(evaluations):
+        lap, colour = divmod(methods.index(each.method) if methods else index, len(COLOURS))
+        label = _shortened(each.method if methods else f"{each.method} on {each.dataset}")
+        legend.append(
+            {"label": label, "colour": COLOURS[colour], "dash": DASHES[lap % len(DASHES)]}
+        )
+    return legend
 
 
 def _chart(
-    lines: Mapping[str, tuple[Sequence[float], Sequence[float]]], across: Axis, title: str
+    lines: Sequence[tuple[Sequence[float], Sequence[float]]],
+    legend: list[dict[str, str]],
+    across: Axis,
+    title: str,
 ) -> str:
-    lowest = min(min(heights) for _, heights in lines.values())
+    lowest = min(min(heights) for _, heights in lines)
     up = Axis(title, [tenth / 10 for tenth in range(min(math.floor(lowest * 10), 8), 11)])
     drawn = [
-        {
-            "label": _shortened(label),
-            "colour": COLOURS[index % len(COLOURS)],
-            "dash": DASHES[index // len(COLOURS) % len(DASHES)],
-            "points": zip(
-                across.place(np.array(x), WIDTH), up.place(np.array(y), HEIGHT), strict=True
-            ),
-        }
-        for index, (label, (x, y)) in enumerate(lines.items())
+        {**key, "points": np.column_stack([across.place(x, WIDTH), up.place(y, HEIGHT)])}
+        for key, (x, y) in zip(legend, lines, strict=True)
     ]
     return render_page("curves.svg", lines=drawn, across=across, up=up, width=WIDTH, height=HEIGHT)
 

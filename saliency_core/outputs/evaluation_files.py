@@ -110,8 +110,8 @@ def write_comparison(folder: Folder, table: Comparison) -> None:
     curves: dict[str, str] = {}
     for number, dataset in enumerate(table.datasets, 1):
         stem = f"{number}-" + re.sub(r"\W+", "-", dataset)[:40].strip("-")
-        curves[f"pr_curves-{stem}.svg"] = pr_curves(table.on(dataset))
-        curves[f"f_curves-{stem}.svg"] = f_curves(table.on(dataset))
+        curves[f"pr_curves-{stem}.svg"] = pr_curves(table.on(dataset), table.methods)
+        curves[f"f_curves-{stem}.svg"] = f_curves(table.on(dataset), table.methods)
     folder.write(
         curves
         | {

@@ -26,8 +26,9 @@ _SHARED = {
     "names": FIGURES,
     "heading": heading,
     "resamples": RESAMPLES,
-    "pr_curves": lambda evaluations: svg_uri(pr_curves(evaluations)),
-    "f_curves": lambda evaluations: svg_uri(f_curves(evaluations)),
+    "pr_curves": pr_curves,
+    "f_curves": f_curves,
+    "svg_uri": svg_uri,
 }
 
 

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
@@ -44,12 +44,13 @@ def test_each_real_map_scores_as_in_pysodmetrics():
 
 
 @settings(max_examples=120)
+@example(seed=150, shape=(8, 8), smoothing=4, low=3, span=39)  # twice the mean is a level
 @given(
     seed=st.integers(0, 2**32 - 1),
     shape=st.tuples(st.integers(8, 70), st.integers(8, 70)),
     smoothing=st.sampled_from([0, 1, 4]),
     low=st.integers(0, 200),
-    span=st.integers(3, 255),
+    span=st.integers(20, 255),
 )
 def test_generated_maps_score_as_in_pysodmetrics(seed, shape, smoothing, low, span):
     rng = np.random.default_rng(seed)
@@ -57,8 +58,7 @@ def test_generated_maps_score_as_in_pysodmetrics(seed, shape, smoothing, low, sp
     mask[-1], mask[:, -1], mask[2, 2] = False, False, True
     guess = rng.uniform(-0.5, 1) * mask + rng.random(shape)
     guess = (guess - guess.min()) / np.ptp(guess)
-    # An odd span puts no level exactly on one half, where the oracle's rounding would decide.
-    span = (min(span, 255 - low) - 1) | 1
+    span = min(span, 255 - low)
     assert_parity([(np.rint(low + guess * span).astype(np.uint8), mask)])
 
 

@@ -81,7 +81,7 @@ def evaluate(
 ) -> EvaluateSummary:
     """Score every mask's map. With `out`, write the figures, scores, curves and report there."""
     maps, masks = maps_folder(maps), masks_folder(masks)
-    pairing = pair_maps(maps, masks, map_suffix, mask_suffix)
+    pairing = pair_maps(maps, masks, map_suffix, mask_suffix, ignore=EVALUATION_FILES)
     _check_pairing(pairing, files.display(maps), files.display(masks), allow_missing)
     photos = {} if images is None else _photo_urls(images, masks, mask_suffix)
     folder = None if out is None else Folder(out, "evaluation")

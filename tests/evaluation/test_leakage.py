@@ -1,0 +1,56 @@
+import shutil
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from saliency_core.inputs.pairs import find_pairs
+from saliency_core.metrics import leakage
+from saliency_core.metrics.leakage import find_copies, fingerprint
+from saliency_flows.runtime.cluster import Cluster
+from saliency_flows.stages.leakage import Leak, find_leaks
+from support import copy_pairs, shared
+
+
+def test_ecssd_shares_74_photos_with_sod():
+    ecssd, sod = (find_pairs(shared(name)).pairs for name in ("ecssd", "sod"))
+    with Cluster() as cluster:
+        found = find_leaks(ecssd, {"sod": sod}, cluster=cluster)
+    assert (len(found.leaks), len(found.kept)) == (74, 926)
+    assert "74 of 1,000 photos" in found.describe()
+
+
+def test_copies_are_found_however_they_were_saved(tmp_path):
+    train = copy_pairs("duts-train", 12, tmp_path / "train")
+    test = find_pairs(copy_pairs("duts-val", 6, tmp_path / "test")).pairs
+    changes = {
+        "recoded.webp": lambda photo: photo,
+        "shrunk.jpg": lambda photo: photo.reduce(4),
+        "squared.png": lambda photo: photo.resize((512, 512)),
+        "grey.jpg": ImageOps.grayscale,
+        "mirrored.jpg": ImageOps.mirror,
+    }
+    expected = []
+    for (name, change), pair in zip(changes.items(), test, strict=False):
+        change(Image.open(pair.image.url)).save(train / "images" / name, quality=30)
+        stem = name.partition(".")[0]
+        shutil.copy(pair.mask.url, train / "masks" / f"{stem}.png")
+        expected.append(Leak(stem, "second", pair.name))
+    pairs = find_pairs(train).pairs
+    (train / "images" / pairs[0].image.name).write_bytes(b"")
+
+    with Cluster() as cluster:
+        found = find_leaks(pairs, {"first": test[5:], "second": test[:5]}, cluster=cluster)
+        without_tests = find_leaks(pairs, {}, cluster=cluster)
+    assert found.leaks == sorted(expected)
+    assert found.kept == pairs[:12]
+    assert without_tests.kept == pairs
+
+
+def test_the_closest_copy_is_found_across_blocks_and_blank_photos_match_nothing(monkeypatch):
+    monkeypatch.setattr(leakage, "_BLOCK", 3)
+    rng = np.random.default_rng(0)
+    photos = [rng.integers(0, 256, (20, 300, 3), np.uint8) for _ in range(8)]
+    photos += [np.full(shape, 200, np.uint8) for shape in ((1, 1, 3), (333, 71, 3))]
+    prints = np.stack([fingerprint(photo) for photo in photos])
+    known = np.vstack([prints[[7]] * 0.95, prints[1:]])
+    assert find_copies(prints, known).tolist() == [-1, 1, 2, 3, 4, 5, 6, 7, -1, -1]

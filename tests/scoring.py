@@ -1,0 +1,39 @@
+"""Small folders of maps and masks, and the commands that score them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from saliency_flows.runtime.cluster import Cluster
+from saliency_flows.stages.evaluate import evaluate
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def write_pairs(root, names="abcd", maps="maps", noise=140):
+    """A box in each mask, and a noisy map of it. The same names always get the same masks."""
+    for seed, name in enumerate(names):
+        rng = np.random.default_rng(seed)
+        mask = np.zeros((30, 40), np.uint8)
+        top, left = rng.integers(0, 15, 2)
+        mask[top : top + rng.integers(4, 15), left : left + rng.integers(4, 25)] = 255
+        saliency = (mask > 0) * (255 - noise) + rng.random(mask.shape) * noise
+        save(root / "masks" / f"{name}.png", mask)
+        save(root / maps / f"{name}.png", saliency.astype(np.uint8))
+    return root / maps, root / "masks"
+
+
+def evaluated(*folders, **options):
+    with Cluster() as cluster:
+        return evaluate(*folders, cluster=cluster, **options).evaluation
+
+
+def saliency(*arguments, env=None):
+    command = [Path(sys.executable).with_name("saliency"), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
