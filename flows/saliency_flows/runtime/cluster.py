@@ -26,8 +26,8 @@ _TINY_SECONDS = 2
 class Cluster:
     """Where to compute. Nothing starts until a job needs it, and leaving `with` stops it.
 
-    `address` is a Dask scheduler's, or a TOML file of Slurm jobs. Without one, workers start on this
-    machine: `workers` of them, or as many as it can carry. A tiny job then needs none at all.
+    `address` is a Dask scheduler's, or a TOML file of Slurm jobs. Without one, workers start on
+    this machine: `workers` of them, or as many as it can carry. A tiny job then needs none at all.
     """
 
     def __init__(

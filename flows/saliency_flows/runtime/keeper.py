@@ -1,7 +1,7 @@
 """Runs a command until standard input closes, then ends all that the command started.
 
 The process that holds the other end of that pipe cannot die without closing it, so nothing
-outlives it, even after `kill -9`. This file runs as a script, and imports only the standard library.
+outlives it, even after `kill -9`. This file runs as a script, on the standard library alone.
 """
 
 import json

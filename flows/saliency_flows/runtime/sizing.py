@@ -15,7 +15,7 @@ class Crew(NamedTuple):
 
 
 def local_crew(gpus: int, cores: int, memory: float) -> Crew:
-    """One worker a GPU, and one for each other core that memory allows, after the driver's share."""
+    """One worker a GPU, and one for each other core that memory allows beside the driver."""
     fitting = min(cores, int(memory / _WORKER_BYTES) - 1)
     return Crew(max(1, fitting - gpus), gpus)
 
@@ -35,6 +35,6 @@ def visible_gpus(count: int) -> list[str]:
 
 
 def shard_size(total: int, seconds_per_unit: float, workers: int) -> int:
-    """Short enough that a crash loses little and that the last shards leave nobody idle for long."""
+    """Short enough that a crash loses little, and the last shards leave nobody idle for long."""
     shared_out = math.ceil(total / (_SHARDS_PER_WORKER * workers))
     return max(1, min(shared_out, round(_SHARD_SECONDS / seconds_per_unit)))
