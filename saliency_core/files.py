@@ -392,7 +392,7 @@ def _local_info(name: str, url: str, found: os.stat_result) -> FileInfo:
 
 
 def _remote_info(name: str, url: str, found: dict[str, Any]) -> FileInfo:
-    keys = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "created")
+    keys = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime")
     stamp = next((str(found[key]).strip('"') for key in keys if found.get(key)), "")
     return FileInfo(name, url, found.get("size") or 0, stamp, found["type"] == "directory")
 

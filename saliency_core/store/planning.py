@@ -41,8 +41,8 @@ class Plan:
         self.out = lease.folder
         self.model = model
         self.progress = Progress(stage="predict", method=model)
-        self.photo_bytes = 0
-        """The size of the pending loose photos."""
+        self.pending_bytes = {False: 0, True: 0}
+        """Of loose photos, and of tars."""
         self._markers = Markers(state_url(self.out, "markers"), lease)
         self._listed = DiskMap()
         self._listed.update((entry.name, entry[1:]) for entry in entries)
@@ -59,6 +59,11 @@ class Plan:
     def tasks(self, tars: bool) -> Iterator[Task]:
         for name, (stem, reusable) in self._pending[tars].items():
             yield Task(self.entry(name), self.record(name) or Record(stem), reusable)
+
+    def has_failure(self, cause: str) -> bool:
+        """Whether a pending input last failed in this way."""
+        tasks = (task for tars in (False, True) for task in self.tasks(tars))
+        return any(cause in task.record.failures(task.entry.name).values() for task in tasks)
 
     def entry(self, name: str) -> Entry:
         return Entry(name, *self._listed.get(name))
@@ -137,7 +142,7 @@ class Plan:
             else:
                 self._pending[entry.is_tar].set(name, [record.stem, reusable])
                 self._count_pending(entry, 1)
-                self.photo_bytes += 0 if entry.is_tar else entry.size
+                self.pending_bytes[entry.is_tar] += entry.size
 
     def _sweep(self) -> DiskMap:
         """The outputs that are there. Half-written files are deleted on the way."""

@@ -25,3 +25,9 @@ class Progress:
 def read_progress(folder: str) -> Progress | None:
     fields = read_document(state_url(folder, "progress.json"))
     return Progress(**fields) if fields else None
+
+
+def was_interrupted(folder: str) -> bool:
+    """Whether the last run ended early. A photo may have crashed it, so the next one takes care."""
+    progress = read_progress(folder)
+    return progress is not None and not progress.finished

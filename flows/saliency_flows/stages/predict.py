@@ -13,7 +13,9 @@ from saliency_core.outputs.options import OutputOptions
 from saliency_core.store.batches import batched
 from saliency_core.store.lease import Lease
 from saliency_core.store.planning import OnModelChange, Plan
+from saliency_core.store.progress import was_interrupted
 from saliency_core.store.publishing import check_replaceable, publish
+from saliency_flows.runtime.blame import CRASH
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.stages.predict_jobs import Finished, PhotoJob, Shard, TarJob
 from saliency_flows.stages.summary import RunSummary, Tally
@@ -22,7 +24,7 @@ from saliency_flows.stages.summary import RunSummary, Tally
 _SECONDS_WITH_BACKBONE = 0.25
 _SECONDS_WITHOUT_BACKBONE = 0.03
 _SECONDS_PER_BYTE = 2e-7
-_SECONDS_PER_TAR = 600
+_BYTES_PER_SAMPLE = 20_000
 
 
 @dataclass
@@ -73,8 +75,9 @@ def predict(
             on_model_change=OnModelChange(on_model_change),
             prune=prune,
         )
+        isolate = was_interrupted(out) or plan.has_failure(CRASH)
         plan.progress.save(lease)
-        for finished in _work(plan, reference, method, options, lease, cluster):
+        for finished in _work(plan, reference, method, options, lease, cluster, isolate):
             _commit(plan, finished, tally)
             plan.progress.save(lease)
         plan.tidy()
@@ -94,21 +97,22 @@ def _work(
     options: OutputOptions,
     lease: Lease,
     cluster: Cluster,
+    isolate: bool,
 ) -> Iterator[Finished]:
     photos, tars = plan.progress.left, plan.progress.tars_left
-    photo_seconds = _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE
-    photo_seconds += _SECONDS_PER_BYTE * plan.photo_bytes / max(photos, 1)
-    for kind, total, seconds in (PhotoJob, photos, photo_seconds), (TarJob, tars, _SECONDS_PER_TAR):
+    per_photo = _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE
+    for is_tar, kind, total in (False, PhotoJob, photos), (True, TarJob, tars):
         if not total:
             continue
-        is_tar = kind is TarJob
+        size = plan.pending_bytes[is_tar] / total
+        seconds = per_photo * (1 + is_tar * size / _BYTES_PER_SAMPLE) + size * _SECONDS_PER_BYTE
         example = next((task.entry for task in plan.tasks(is_tar) if task.entry.stamp), None)
         job = kind(
             reference, method.id, options, lease.permit, example, method.uses_backbone, seconds
         )
         batches = batched(plan.tasks(is_tar), 1 if is_tar else cluster.shard_size(job, total))
         numbered = enumerate(batches, start=photos if is_tar else 0)
-        yield from cluster.run(job, (Shard(*each) for each in numbered), total)
+        yield from cluster.run(job, (Shard(*each) for each in numbered), total, isolate=isolate)
 
 
 def _commit(plan: Plan, finished: Finished, tally: Tally) -> None:
