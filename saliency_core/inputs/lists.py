@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import IO
 
 from saliency_core import files
@@ -11,6 +11,7 @@ from saliency_core.errors import UsageError
 from saliency_core.inputs.names import PICTURES, TARS, split_suffix
 
 LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".parquet")
+_MOST_TITLE_LINES = 20
 _COLUMNS = (
     *("path", "filepath", "imagepath", "imgpath", "file", "filename"),
     *("url", "imageurl", "uri", "image", "photo"),
@@ -48,28 +49,45 @@ def _unquoted(line: str) -> str:
 
 
 def _csv_cells(lines: Iterator[str]) -> Iterator[str]:
-    first = next((line for line in lines if line.strip()), "")
-    # Spreadsheets separate with semicolons wherever the comma is the decimal mark.
-    delimiter = max(",;\t", key=lambda mark: len(next(csv.reader([first], delimiter=mark), [])))
-    rows = csv.reader(
-        chain([first], lines), delimiter=delimiter, strict=True, skipinitialspace=True
-    )
-    header = next(rows, [])
-    paths = [index for index, cell in enumerate(header) if _names_input(cell.strip())]
-    if paths:
-        column, body = paths[0], chain([header], rows)
-    elif header:
-        column, body = _path_column(header), chain(rows)
-    else:
+    head = list(islice(lines, _MOST_TITLE_LINES))
+    # Spreadsheets put titles above the header. A list without a header starts with its first path.
+    starts = [index for index, line in enumerate(head) if _starts_table(_split(line)[1])]
+    filled = [index for index, line in enumerate(head) if line.strip()]
+    if not filled:
         return
+    start = (
+        starts[0] if starts and _known_column(_split(head[starts[0]])[1]) is not None else filled[0]
+    )
+    rows = csv.reader(
+        chain(head[start:], lines),
+        delimiter=_split(head[start])[0],
+        strict=True,
+        skipinitialspace=True,
+    )
+    header = next(rows)
+    paths = [index for index, cell in enumerate(header) if _names_input(cell.strip())]
+    if paths or (len(header) == 1 and "/" in header[0]):
+        column, body = (paths or [0])[0], chain([header], rows)
+    else:
+        column, body = _path_column(header), chain(rows)
     for row in body:
         if not "".join(row).strip():
             continue
         if len(header) == 1 and len(row) > 1:
-            raise ValueError(f"line {rows.line_num} has a comma outside quotes")
+            raise ValueError(f"line {start + rows.line_num} has more cells than the first")
         if len(row) <= column or not row[column].strip():
-            raise ValueError(f"line {rows.line_num} has no path")
+            raise ValueError(f"line {start + rows.line_num} has no path")
         yield row[column]
+
+
+def _split(line: str) -> tuple[str, list[str]]:
+    """The delimiter and the cells. Where the comma is the decimal mark, it is a semicolon."""
+    tried = ((mark, next(csv.reader([line], delimiter=mark), [])) for mark in ",;\t")
+    return max(tried, key=lambda item: len(item[1]))
+
+
+def _starts_table(cells: list[str]) -> bool:
+    return _known_column(cells) is not None or any(_names_input(cell.strip()) for cell in cells)
 
 
 def _parquet_cells(file: IO[bytes]) -> Iterator[str]:
@@ -85,11 +103,14 @@ def _parquet_cells(file: IO[bytes]) -> Iterator[str]:
             yield cell
 
 
+def _known_column(header: Sequence[str]) -> int | None:
+    plain = ["".join(filter(str.isalnum, name.lower())) for name in header]
+    return next((plain.index(name) for name in _COLUMNS if name in plain), None)
+
+
 def _path_column(header: Sequence[str]) -> int:
-    plain = ["".join(filter(str.isalpha, name.lower())) for name in header]
-    for name in _COLUMNS:
-        if name in plain:
-            return plain.index(name)
+    if (known := _known_column(header)) is not None:
+        return known
     if len(header) == 1:
         return 0
     raise ValueError(f"none of its columns ({', '.join(header[:8])}) is called path, file or url")

@@ -1,5 +1,6 @@
 """What a file's name says about it, and names that are safe to write under."""
 
+import os
 import re
 
 OUTPUT_MARKER = ".saliency"
@@ -73,5 +74,5 @@ def printable(name: str) -> str:
 
 def contained(name: str) -> str:
     """A relative path that cannot lead out of the folder it is joined to."""
-    parts = printable(name).replace("\\", "/").replace("\0", "").split("/")
+    parts = printable(name).replace(os.sep, "/").replace("\0", "").split("/")
     return "/".join(part for part in parts if part not in ("", ".", "..")) or "_"

@@ -72,7 +72,7 @@ def pair_folders(
     if first == second:
         images, masks = _side_by_side(images, first_suffix, second_suffix)
     else:
-        masks = list(list_pictures(second))
+        masks = _without_photos(list(list_pictures(second)))
         if second.startswith(first + "/"):
             images = [entry for entry in images if not entry.url.startswith(second + "/")]
         if first.startswith(second + "/"):
@@ -80,7 +80,7 @@ def pair_folders(
     by_image, by_mask = _by_stem(images, first_suffix), _by_stem(masks, second_suffix)
     return Pairing(
         [
-            Pair(stem, _single(by_image[stem], masks=False), _single(by_mask[stem], masks=True))
+            Pair(stem, _single(by_image[stem]), _single(by_mask[stem]))
             for stem in sorted(by_image.keys() & by_mask.keys())
         ],
         sorted(entry.name for stem in by_image.keys() - by_mask.keys() for entry in by_image[stem]),
@@ -133,6 +133,15 @@ def _side_by_side(
     return [e for e in entries if not is_mask(e)], [e for e in entries if is_mask(e)]
 
 
+def _without_photos(masks: list[Entry]) -> list[Entry]:
+    """Once any JPEG has a PNG beside it, the folder's JPEGs are photos and not masks."""
+    split = [split_suffix(entry.name) for entry in masks]
+    pngs = {stem for stem, suffix in split if suffix == ".png"}
+    if not any(suffix in _JPEG and stem in pngs for stem, suffix in split):
+        return masks
+    return [entry for entry, (_, suffix) in zip(masks, split, strict=True) if suffix not in _JPEG]
+
+
 def _bare(suffix: str) -> str:
     """`_mask.png` means the same as `_mask`."""
     stem, ending = split_suffix("_" + suffix)
@@ -151,15 +160,11 @@ def _by_stem(entries: Iterable[Entry], added: str) -> dict[str, list[Entry]]:
     return groups
 
 
-def _single(entries: list[Entry], masks: bool) -> Entry:
-    """One file for a stem. Where a JPEG and a PNG lie side by side, the PNG is the mask."""
+def _single(entries: list[Entry]) -> Entry:
+    """The one file of a stem. A raw file beside its JPEG does not count."""
     readable = [entry for entry in entries if split_suffix(entry.name)[1] in READABLE] or entries
     if len(readable) == 1:
         return readable[0]
-    jpegs = [entry for entry in readable if split_suffix(entry.name)[1] in _JPEG]
-    pngs = [entry for entry in readable if split_suffix(entry.name)[1] == ".png"]
-    if masks and len(readable) == 2 and jpegs and pngs:
-        return pngs[0]
     raise UsageError(
         f"{files.display(readable[0].url)} and {readable[1].name} differ only in their suffix, "
         "so it is unclear which to pair: rename or remove one."

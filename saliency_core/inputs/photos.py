@@ -94,7 +94,8 @@ def _rgb_array(picture: Image.Image) -> np.ndarray:
     pixels = np.empty((height, width, 3), np.uint8)
     step = max(1, (1 << 20) // width)
     for top in range(0, height, step):
-        pixels[top : top + step] = picture.crop((0, top, width, min(top + step, height)))
+        strip = picture.crop((0, top, width, min(top + step, height)))
+        pixels[top : top + step] = np.asarray(strip)
     return pixels
 
 

@@ -73,7 +73,7 @@ def _index(tar: tarfile.TarFile) -> tuple[list[tuple[str, _Group]], bool]:
     last: _Group | None = None
     try:
         for member in tar:
-            name = contained(member.name)
+            name = contained(member.name.replace("\\", "/"))
             if member.isdir() or is_system_file(name):
                 continue
             folder, slash, base = name.rpartition("/")

@@ -51,6 +51,12 @@ def test_a_map_suffix_picks_one_method_from_a_folder(tmp_path):
     assert paired(pairing) == [("x", "x_hs.png", "x.png")]
 
 
+def test_a_photo_among_masks_never_stands_in_for_a_missing_mask(tmp_path):
+    write_files(tmp_path, ["maps/x.png", "maps/y.png", "set/x.jpg", "set/x.png", "set/y.jpg"])
+    pairing = pair_folders(tmp_path / "maps", tmp_path / "set")
+    assert (paired(pairing), pairing.without_mask) == ([("x", "x.png", "x.png")], ["y.png"])
+
+
 def test_accents_pair_however_they_are_spelt(tmp_path):
     write_files(tmp_path, ["a/cafe\u0301.jpg", "b/caf\u00e9.png"])
     assert len(find_pairs(images=tmp_path / "a", masks=tmp_path / "b").pairs) == 1

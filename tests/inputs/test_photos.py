@@ -3,6 +3,7 @@ import subprocess
 import sys
 import zlib
 
+import cv2
 import numpy as np
 import pillow_heif
 import pytest
@@ -86,8 +87,6 @@ def test_grey_is_scaled_not_clipped(data):
 
 
 def test_16_bit_colour_is_scaled():
-    import cv2
-
     data = cv2.imencode(".png", SCENE[..., ::-1].astype(np.uint16) * 257)[1].tobytes()
     assert np.array_equal(decode_photo(data).pixels, SCENE)
 
@@ -120,6 +119,18 @@ def test_a_transparent_colour_is_white(mode, format, key):
 def test_the_first_frame_is_used(format):
     data = saved(scene(), format, save_all=True, append_images=[ImageOps.invert(scene())])
     assert distance(decode_photo(data).pixels, SCENE) < 4
+
+
+def test_cmyk_goes_through_its_profile():
+    # A press that prints L* = 50 with no hue, which is sRGB grey 119, wherever there is no black.
+    ramp, identity = bytes(range(256)), np.eye(3, dtype=int).ravel() << 16
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + struct.pack(">9i", *identity)
+    table += ramp * 4 + bytes([128, 128, 128, 0, 128, 128] * 8) + ramp * 3
+    header = struct.pack(">I4xI12s12x4s", 144 + len(table), 0x02100000, b"prtrCMYKLab ", b"acsp")
+    profile = header.ljust(128, b"\0") + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+    photo = decode_photo(saved(scene().convert("CMYK"), "JPEG", icc_profile=profile))
+    assert distance(photo.pixels, np.full_like(SCENE, 119)) < 2
+    assert photo.icc_profile is None
 
 
 def test_only_an_rgb_profile_is_kept():

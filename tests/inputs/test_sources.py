@@ -88,6 +88,7 @@ LISTED = ["a/x.jpg", "é, b.jpg"]
         ("list.txt", "ROOT/a/x.jpg\nfile://ROOT/é, b.jpg\nROOT/a/._x.jpg\nROOT/.DS_Store\n"),
         ("list.csv", 'id,Image Path,caption\n1,a/x.jpg,"two\nlines"\n,,\n2,"é, b.jpg",y\n'),
         ("list.csv", "\ufeffid;path\r\n1;a/x.jpg\r\n2;é, b.jpg\r\n"),
+        ("list.csv", "sep=;\nMy photos, 2024\n\nid;file\n1;a/x.jpg\n2;é, b.jpg\n"),
         ("list.CSV", 'a/x.jpg,cat\n"é, b.jpg",dog\n'),
         ("list.csv", 'anything\na/x.jpg\n"é, b.jpg"\n'),
         ("list.csv", 'url,path\nhttp://localhost/1,a/x.jpg\nhttp://localhost/2,"é, b.jpg"\n'),
