@@ -2,12 +2,11 @@
 
 import difflib
 import tomllib
-from os import PathLike
 from typing import Any, TypeVar
 
-import fsspec
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from saliency_core import files
 from saliency_core.errors import UsageError
 
 
@@ -18,13 +17,17 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
-def load_toml(url: str | PathLike[str], kind: type[S]) -> S:
+def read_toml(url: files.Location) -> dict[str, Any]:
     try:
-        with fsspec.open(str(url), "rt", encoding="utf-8-sig") as file:
-            table = tomllib.loads(file.read())
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read {url}: {error}.") from error
-    return validate(table, kind, str(url))
+        return tomllib.loads(files.read_bytes(url).decode("utf-8-sig"))
+    except (files.MissingFile, files.Forbidden) as error:
+        raise UsageError(str(error)) from error
+    except ValueError as error:
+        raise UsageError(f"{files.display(url)} is not TOML in UTF-8: {error}.") from error
+
+
+def load_toml(url: files.Location, kind: type[S]) -> S:
+    return validate(read_toml(url), kind, files.display(url))
 
 
 def validate(table: Any, kind: type[S], source: str) -> S:

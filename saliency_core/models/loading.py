@@ -1,8 +1,9 @@
-"""From what `--model` says to a model."""
+"""From what `--model` says to a model. Imports are late, so that `import saliency_core` is quick."""
 
 from __future__ import annotations
 
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from saliency_core.errors import UsageError
@@ -10,10 +11,27 @@ from saliency_core.errors import UsageError
 if TYPE_CHECKING:
     from saliency_core.models.base import Model
 
+_NAMES = ("default", "hs")
+
 
 def resolve_model(model: str | PathLike[str]) -> str:
     """A reference that means the same model on every worker for the whole run."""
-    return str(model)
+    if model in _NAMES:
+        return str(model)
+    from saliency_core import files
+    from saliency_core.models.storage import read_versioned
+
+    url = files.absolute(model)
+    if files.is_dir(url):
+        return url
+    if not files.exists(url):
+        raise UsageError(
+            f"There is no model at {files.display(url)}: give default, hs or a model's folder."
+        )
+    sibling = read_versioned(url).get("model")
+    if not isinstance(sibling, str):
+        raise UsageError(f"{files.display(url)} is not a model: give the model's folder.")
+    return sibling if sibling == "default" else files.join(files.parent(url), sibling)
 
 
 def load_model(model: str | PathLike[str] = "default", device: str = "auto") -> Model:
@@ -22,4 +40,10 @@ def load_model(model: str | PathLike[str] = "default", device: str = "auto") -> 
         from saliency_core.models.hs import HierarchicalSaliency
 
         return HierarchicalSaliency()
-    raise UsageError(f"There is no model at {model}.")
+    from saliency_core.features.device import resolve_device
+    from saliency_core.models.storage import read_model
+
+    reference = resolve_model(model)
+    folder = Path(__file__).parent / "default" if reference == "default" else reference
+    # Only `auto` can wait: resolving it imports PyTorch, which a driver may never need.
+    return read_model(folder, device if device == "auto" else resolve_device(device))

@@ -1,0 +1,65 @@
+"""`saliency train`."""
+
+from typing import Annotated
+
+import typer
+
+from saliency_flows.cli.options import (
+    ClusterOption,
+    Device,
+    DeviceOption,
+    WorkersOption,
+    exit_if_failed,
+    run_stage,
+)
+
+
+def command(
+    out: Annotated[str, typer.Option(metavar="MODEL", help="The folder or URL for the model.")],
+    dataset: Annotated[
+        str | None, typer.Argument(metavar="DATASET", help="A folder with images/ and masks/.")
+    ] = None,
+    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="How to train.")] = "default",
+    store: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Keep features here, to use them again.")
+    ] = None,
+    val: Annotated[
+        str | None,
+        typer.Option(metavar="DATASET", help="Validate on these, not on a share of DATASET."),
+    ] = None,
+    images: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The photos, in place of DATASET.")
+    ] = None,
+    masks: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The masks that go with --images.")
+    ] = None,
+    mask_suffix: Annotated[
+        str, typer.Option(metavar="TEXT", help="What a mask's name adds, such as _mask.")
+    ] = "",
+    compare: Annotated[
+        bool, typer.Option(help="Score the shipped model on the validation photos too.")
+    ] = True,
+    workers: WorkersOption = None,
+    cluster: ClusterOption = None,
+    device: DeviceOption = Device.auto,
+) -> None:
+    """Train a model on photos with masks."""
+    from saliency_core.inputs.pairs import find_pairs
+    from saliency_core.models.recipe import load_recipe
+    from saliency_flows.runtime.console import say
+    from saliency_flows.stages.train import train
+
+    summary = run_stage(
+        train,
+        find_pairs(dataset, images=images, masks=masks, mask_suffix=mask_suffix),
+        out,
+        recipe=load_recipe(recipe),
+        store=store,
+        validation=find_pairs(val, mask_suffix=mask_suffix) if val else None,
+        compare=compare,
+        workers=workers,
+        cluster=cluster,
+        device=device,
+    )
+    say(summary.describe())
+    exit_if_failed(summary.failures, len(summary.failures))

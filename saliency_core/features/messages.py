@@ -1,0 +1,71 @@
+"""What travels between the CPU steps and the device. Nothing here imports PyTorch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class WeightedSums:
+    """A sparse matrix: output row i sums the rows `indices[starts[i]:starts[i + 1]]`, weighted."""
+
+    indices: np.ndarray
+    starts: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def averaging(cls, counts: np.ndarray) -> "WeightedSums":
+        """The sums that take a mean for each row of `counts`, weighted by its entries."""
+        rows, indices = np.divmod(np.flatnonzero(counts > 0), counts.shape[1])
+        weights = counts[rows, indices]
+        return cls(
+            indices.astype(np.int32),
+            np.searchsorted(rows, np.arange(len(counts))).astype(np.int32),
+            (weights / np.bincount(rows, weights)[rows]).astype(np.float32),
+        )
+
+
+@dataclass(frozen=True)
+class RegionGraph:
+    """Which distances the contrasts need."""
+
+    leaf_count: int
+    neighbours: np.ndarray
+    """Positions in a flattened nodes × leaves table."""
+    border: np.ndarray
+
+
+@dataclass(frozen=True)
+class TokenRequest:
+    """One pass of the backbone over the photo, pooled over regions."""
+
+    square: np.ndarray
+    guide: np.ndarray
+    """The photo at the size of the token head's output."""
+    cells_to_leaves: WeightedSums
+    leaves_to_nodes: WeightedSums
+    graph: RegionGraph
+    keep_tokens: bool
+
+
+@dataclass(frozen=True)
+class CropRequest:
+    """One pass of the backbone for each node's box, as in the HARF paper."""
+
+    pixels: np.ndarray
+    boxes: np.ndarray
+    graph: RegionGraph
+
+
+@dataclass(frozen=True)
+class DeepDistances:
+    to_neighbours: np.ndarray
+    """Layers × `tree.neighbours`."""
+    to_border: np.ndarray
+    """Layers × nodes: Eq. 6."""
+    tokens: np.ndarray | None = None
+    """Grid × grid × channels in int8, where they were asked for."""
+    token_scales: np.ndarray | None = None
+    """What each channel of `tokens` is to be multiplied by."""
+    score: np.ndarray | None = None
+    """The token head's logits, where a head was given."""

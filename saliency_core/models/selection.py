@@ -1,0 +1,21 @@
+"""Which photos train and which validate, by a hash of their names."""
+
+import hashlib
+from collections.abc import Iterable
+
+MOST_VALIDATION_PHOTOS = 300
+_FEWEST_VALIDATION_PHOTOS = 2
+
+
+def name_rank(name: str) -> float:
+    """A number in 0-1 that depends on nothing but the name."""
+    digest = hashlib.sha256(name.encode(errors="surrogateescape")).digest()
+    return int.from_bytes(digest[:6]) / 2**48
+
+
+def validation_names(names: Iterable[str], share: float) -> set[str]:
+    """About `share` of the names. As a dataset grows, a photo that once trained never joins them."""
+    lowest = sorted(names, key=name_rank)[:MOST_VALIDATION_PHOTOS]
+    return {name for name in lowest if name_rank(name) < share} | set(
+        lowest[:_FEWEST_VALIDATION_PHOTOS]
+    )

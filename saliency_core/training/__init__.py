@@ -1,0 +1,1 @@
+"""Learning a model from stored features and masks."""
