@@ -79,10 +79,12 @@ class Cluster:
         total: int,
         *,
         isolate: bool = False,
+        known_crashes: int = 0,
     ) -> Iterator[Result]:
         """Yield each shard's result as it arrives. `total` counts the units of all shards.
 
         With `isolate`, even a tiny job gets a worker, so that a crash cannot end this process.
+        `known_crashes` counts the photos that ended their workers in an earlier run too.
         """
         if not total:
             return
@@ -96,7 +98,7 @@ class Cluster:
             site = self._site_for(job, total)
             # No worker of our own has a GPU unless it was started for one.
             device = "cpu" if site.crew and not site.crew.gpus else self.device
-            runner = Runner(site, job, shards, total, device)
+            runner = Runner(site, job, shards, total, device, known_crashes)
             place, results = runner.start(), runner.results()
         say(f"{job.label} on {place}.")
         done = 0

@@ -42,7 +42,13 @@ class Parcel:
 
 class Runner(Generic[Shard, Result]):
     def __init__(
-        self, site: Site, job: Job[Shard, Result], shards: Iterable[Shard], total: int, device: str
+        self,
+        site: Site,
+        job: Job[Shard, Result],
+        shards: Iterable[Shard],
+        total: int,
+        device: str,
+        known_crashes: int,
     ) -> None:
         self._site = site
         self._job = job
@@ -54,7 +60,8 @@ class Runner(Generic[Shard, Result]):
         self._flying: dict[Future[Any], Parcel] = {}
         self._photo_seconds = float(os.environ.get("SALIENCY_PHOTO_SECONDS", "300"))
         self._refreshed = 0.0
-        self._culprits = self._finished = 0
+        self._culprits = -known_crashes  # only new ones suggest a fault elsewhere
+        self._finished = 0
 
     def start(self) -> str:
         """Wait for workers that can do the job, and say what they are."""
