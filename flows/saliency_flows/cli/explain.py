@@ -1,0 +1,53 @@
+"""`saliency explain`: a method's steps for one photo."""
+
+from pathlib import PurePosixPath
+from typing import Annotated
+
+import typer
+
+from saliency_core.errors import PictureError, UsageError
+from saliency_flows.cli.options import Device, DeviceOption
+
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+
+
+def command(
+    photo: Annotated[str, typer.Argument(metavar="PHOTO", help="One photo: a path or a URL.")],
+    out: Annotated[
+        str, typer.Option("--out", metavar="FILE", help="The picture to write: PNG, JPEG or WebP.")
+    ],
+    model: Annotated[
+        str, typer.Option("--model", metavar="NAME|PATH", help="default, hs or a trained model.")
+    ] = "default",
+    device: DeviceOption = Device.auto,
+) -> None:
+    """Draw a method's steps for one photo as one picture."""
+    import io
+
+    from saliency_core import files
+    from saliency_core.inputs.photos import decode_photo
+    from saliency_core.models.loading import load_model
+    from saliency_core.outputs.explanation import explain
+    from saliency_flows.runtime.console import say
+
+    suffix = PurePosixPath(files.basename(out)).suffix.lower()
+    if suffix not in _FORMATS or files.is_dir(out):
+        raise UsageError(f"--out must name a file that ends in one of {', '.join(_FORMATS)}.")
+    if files.is_dir(photo):
+        raise UsageError(f"{files.display(photo)} is a folder, and explain takes one photo.")
+    try:
+        data = files.read_bytes(photo)
+        pixels = decode_photo(data).pixels
+    except (files.MissingFile, files.Forbidden) as error:
+        raise UsageError(str(error)) from None
+    except PictureError as error:
+        raise UsageError(f"{files.display(photo)}: {error}") from None
+    # Comparing contents catches every other spelling of the photo's path, and links to it.
+    existing = files.stat(out)
+    if existing and existing.size == len(data) and files.read_bytes(out) == data:
+        raise UsageError("--out would overwrite the photo: choose another file.")
+
+    encoded = io.BytesIO()
+    explain(load_model(model, device), pixels).save(encoded, _FORMATS[suffix], quality=92)
+    files.write_bytes(out, encoded.getvalue())
+    say(f"Wrote {files.display(out)}")
