@@ -27,7 +27,7 @@ _ROUNDING_NOISE = 1e-4
 
 @dataclass(frozen=True)
 class Choices:
-    """What the paper leaves open. β, λ and the blur were chosen on DUTS validation photos."""
+    """What the paper leaves open. docs/hs.md says how each was chosen."""
 
     confidence: tuple[float, float, float] = (1.0, 4.0, 4.0)
     """β of Eq. 6, from the finest layer."""
@@ -35,12 +35,16 @@ class Choices:
     """λ of Eq. 7, between each layer and the next."""
     smoothing: float = 1.6
     """The blur before the watershed, in pixels."""
+    black_level: float = 0.25
+    """Saliency below this share of the map's mean is shown as 0."""
     working_area: int = 160_000
     """Larger photos are shrunk to this many pixels."""
 
 
 @dataclass(frozen=True)
 class Layer:
+    """One level of the hierarchy."""
+
     leaves: np.ndarray
     region_of_leaf: np.ndarray
     cue: np.ndarray
@@ -66,6 +70,8 @@ class HsTrace:
 
 
 class HierarchicalSaliency(Model):
+    """Needs no training and no weights."""
+
     def __init__(self, choices: Choices | None = None) -> None:
         self.choices = choices or Choices()
         self.id = f"hs-{hashlib.sha256(repr(self.choices).encode()).hexdigest()[:12]}"
@@ -81,6 +87,7 @@ class HierarchicalSaliency(Model):
         return Prediction(saliency)
 
     def trace(self, pixels: np.ndarray) -> HsTrace:
+        """Run the method on RGB uint8 pixels and keep every step."""
         pixels = shrink(pixels, self.choices.working_area)
         colour = cv2.cvtColor(pixels * np.float32(1 / 255), cv2.COLOR_RGB2Luv)
         leaves = watershed(colour, self.choices.smoothing)
@@ -111,7 +118,11 @@ def fuse(layers: list[Layer], choices: Choices) -> np.ndarray:
     cues = [layer.cue for layer in layers]
     saliency = infer(cues, parents, choices.confidence, choices.consistency)[0]
     finest = layers[0]
-    return _stretched(saliency).astype(np.float32)[finest.region_of_leaf][finest.leaves]
+    raw = (saliency - saliency.min()).astype(np.float32)[finest.region_of_leaf][finest.leaves]
+    if raw.max() <= _ROUNDING_NOISE:
+        return np.zeros_like(raw)
+    lit = np.maximum(raw - choices.black_level * raw.mean(), 0)
+    return lit / lit.max()
 
 
 def _places(height: int, width: int) -> np.ndarray:
@@ -123,6 +134,7 @@ def _places(height: int, width: int) -> np.ndarray:
 
 
 def _cue(region_of_leaf: np.ndarray, leaf_sums: np.ndarray, threshold: int) -> np.ndarray:
+    """Eq. 4 for one layer, from each leaf's total colour and `_places`."""
     count = int(region_of_leaf.max()) + 1
     sums = region_sums(region_of_leaf[None], count, leaf_sums[None])
     means, areas = sums / sums[:, -1:], sums[:, -1]
@@ -132,8 +144,3 @@ def _cue(region_of_leaf: np.ndarray, leaf_sums: np.ndarray, threshold: int) -> n
     # Subtracting the minimum too would zero an object that fills most of a plain background.
     highest = contrast.max()
     return contrast / highest * location if highest > _ROUNDING_NOISE else np.zeros(count)
-
-
-def _stretched(values: np.ndarray) -> np.ndarray:
-    spread = np.ptp(values)
-    return (values - values.min()) / spread if spread > _ROUNDING_NOISE else np.zeros_like(values)
