@@ -40,6 +40,8 @@ def build_classifier(settings: BackboneSettings) -> Any:
 
 def build_stages(settings: BackboneSettings) -> Any:
     """A timm model that returns the output of each of its stages or blocks."""
+    if settings.file:
+        _timm_model(settings)  # Only a whole model checks that the file has all of its weights.
     stages = _timm_model(settings, features_only=True)
     every_stage = tuple(range(len(stages.feature_info.info)))
     if len(stages.feature_info.out_indices) == len(every_stage):

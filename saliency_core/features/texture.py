@@ -26,7 +26,7 @@ def leung_malik_responses(grey: np.ndarray) -> np.ndarray:
 
 @cache
 def _filter_bank() -> list[np.ndarray]:
-    """Edges and bars at six angles, a Gaussian and two Laplacians: Leung and Malik's at one scale."""
+    """Leung and Malik's at one scale: edges and bars at six angles, a Gaussian, two Laplacians."""
     y, x = np.mgrid[-9:10, -9:10]
     sigma = np.sqrt(2)
     kernels = []

@@ -1,4 +1,4 @@
-"""From what `--model` says to a model. Imports are late, so that `import saliency_core` is quick."""
+"""From what `--model` says to a model. Late imports keep `import saliency_core` quick."""
 
 from __future__ import annotations
 

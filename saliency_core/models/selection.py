@@ -14,7 +14,7 @@ def name_rank(name: str) -> float:
 
 
 def validation_names(names: Iterable[str], share: float) -> set[str]:
-    """About `share` of the names. As a dataset grows, a photo that once trained never joins them."""
+    """About `share` of the names. As a dataset grows, a photo that trained never joins them."""
     lowest = sorted(names, key=name_rank)[:MOST_VALIDATION_PHOTOS]
     return {name for name in lowest if name_rank(name) < share} | set(
         lowest[:_FEWEST_VALIDATION_PHOTOS]

@@ -83,7 +83,7 @@ def boost(
         dataset,
         settings.trees,
         valid_sets=[_dataset(validation, dataset)],
-        feval=_mean_error if is_adaboost else None,
+        feval=_log_loss if is_adaboost else None,
         callbacks=[
             lightgbm.early_stopping(settings.patience, verbose=False),
             lambda state: on_progress((state.iteration + 1) / settings.trees),
@@ -108,6 +108,7 @@ def _exponential_gradients(scores: np.ndarray, dataset: Any) -> tuple[np.ndarray
     return -signs * loss, loss
 
 
-def _mean_error(scores: np.ndarray, dataset: Any) -> tuple[str, float, bool]:
-    """The error of Eq. 8. The exponential loss itself is ruled by a few mislabelled leaves."""
-    return "error", float(np.abs(1 / (1 + np.exp(-scores)) - dataset.get_label()).mean()), False
+def _log_loss(scores: np.ndarray, dataset: Any) -> tuple[str, float, bool]:
+    """It has the exponential loss's minimum, and is less ruled by a few mislabelled leaves."""
+    signs = 2 * dataset.get_label() - 1
+    return "log_loss", float(np.logaddexp(0, -2 * signs * scores).mean()), False

@@ -27,6 +27,5 @@ def command(
         say(f"{model} needs no weights.")
         return
     target = fetch_weights(pinned(backbone), to)
-    say(
-        f"Wrote {files.display(target)}. Where they are needed, set {WEIGHTS_VARIABLE} to {files.display(to)}."
-    )
+    say(f"Wrote {files.display(target)}.")
+    say(f"Where they are needed, set {WEIGHTS_VARIABLE} to {files.display(to)}.")

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+from saliency_core.features.stacking import harf_nodes
+from saliency_core.models.recipe import load_recipe
+from saliency_core.training.boosting import Table, boost, draw_table, to_forest
+from saliency_core.training.samples import Sample
+from trees import FIVE_LEAVES
+
+SHARES = np.array([0, 0.25, 0.5, 0.8, 1])
+
+
+def sample(number):
+    columns = {"node": np.arange(9, dtype=np.float32), "photo": np.full(9, number, np.float32)}
+    tree = FIVE_LEAVES
+    return Sample(str(number), tree.leaves, tree.parent, columns, tree.areas[:5], SHARES, None)
+
+
+def table(seed, count=4000):
+    random = np.random.default_rng(seed)
+    rows = random.normal(size=(count, 5)).astype(np.float32)
+    labels = random.random(count) < np.where(rows[:, 2] > 0, 0.9, 0.2)
+    return Table(rows, labels * 1.0, np.ones(count), np.zeros(count))
+
+
+def boosted(loss):
+    settings = {"loss": loss, "feature_share": 1, "tree_leaves": 3, "learning_rate": 0.2}
+    return boost(table(0), table(1), load_recipe().changed(regressor=settings), lambda _: None)
+
+
+def test_the_row_budget_holds_and_rows_keep_their_labels():
+    drawn = draw_table([sample(n) for n in range(500)], ["node", "photo"], load_recipe(), 300)
+    assert drawn.rows.shape == (300, 2 * 17)
+    leaves = drawn.rows[:, 0].astype(int)
+    assert (drawn.labels == SHARES[leaves]).all()
+    assert (drawn.rows[:, ::2] == harf_nodes(FIVE_LEAVES.parent, 2, 8)[leaves]).all()
+    assert np.ptp(drawn.rows[:, 1]) > 450
+
+
+def test_the_papers_regressor_takes_majority_labels_of_pure_regions():
+    drawn = draw_table([sample(0)], ["node"], load_recipe("harf1-paper"), 300)
+    assert drawn.rows[:, 0].tolist() == [0, 1, 3, 4]
+    assert drawn.labels.tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("loss", "factor"), [("cross-entropy", 1), ("exponential", 0.5)])
+def test_each_loss_finds_its_known_minimum(loss, factor):
+    # The log odds minimise cross-entropy, and half of them the exponential loss.
+    rows = table(2).rows
+    scores = to_forest(boosted(loss))(rows)
+    assert scores[rows[:, 2] > 0].mean() == pytest.approx(factor * np.log(9), rel=0.12)
+    assert scores[rows[:, 2] < 0].mean() == pytest.approx(factor * np.log(0.25), rel=0.12)
+
+
+def test_the_forest_is_lightgbms_up_to_the_best_round():
+    booster, rows = boosted("cross-entropy"), table(2).rows
+    forest = to_forest(booster)
+    assert len(forest.roots) == booster.best_iteration < 100
+    np.testing.assert_allclose(forest(rows), booster.predict(rows, raw_score=True), atol=1e-12)
+    assert forest.fits(5)
+    assert not forest.fits(2)

@@ -1,0 +1,44 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from saliency_core.models.recipe import load_recipe
+from saliency_core.models.selection import validation_names
+from saliency_core.training.samples import Sample, TokenSample, samples_of
+from saliency_core.training.token_head import train_heads
+from trees import FIVE_LEAVES
+
+
+def test_scores_are_out_of_fold_for_a_photo_and_its_views():
+    # Labels are random, so they can be recalled but never predicted.
+    random = np.random.default_rng(0)
+    labels, samples = random.permutation(48) % 2, []
+    for photo, label in enumerate(labels):
+        tokens = np.tile(random.integers(-99, 99, 96, np.int8), (2, 2, 1))
+        target = np.full((16, 16), 255 * label, np.uint8)
+        seen = TokenSample(tokens, np.full(96, 0.02), np.zeros((16, 16, 3), np.uint8), target)
+        samples += [Sample(str(photo), None, None, {}, None, None, seen)] * 2
+    settings = load_recipe().changed(token_score={"width": 32, "depth": 0, "min_steps": 200})
+    _, scores = train_heads(samples, samples, settings.token_score, 0, "cpu", lambda _: None)
+    right = np.array([score.mean() > 0 for score in scores]).reshape(2, -1) == labels.repeat(2)
+    out_of_fold, recalled = right.mean(axis=1)
+    assert out_of_fold < 0.7
+    assert recalled > 0.95
+
+
+def test_a_corner_is_a_negative_only_while_its_mask_is_empty():
+    view = {"leaves": FIVE_LEAVES.leaves, "parent": FIVE_LEAVES.parent, "rows": np.zeros((9, 1))}
+    arrays = {f"{name}/{key}": x for name in ("photo", "corner") for key, x in view.items()}
+    arrays |= {"columns": np.frombuffer(b"x", np.uint8), "corner/box": np.array([0, 0.3, 0, 0.3])}
+    photo, corner = samples_of("a", arrays, FIVE_LEAVES.leaves == 4)
+    assert photo.shares.tolist() == [0, 0, 0, 0, 1]
+    assert not corner.shares.any()
+    assert len(list(samples_of("a", arrays, FIVE_LEAVES.leaves == 0))) == 1
+
+
+@given(st.integers(100, 3000), st.integers(1, 3000))
+def test_a_photo_that_trained_never_validates_as_the_dataset_grows(count, added):
+    names = [f"photo{n}" for n in range(count + added)]
+    before, after = validation_names(names[:count], 0.15), validation_names(names, 0.15)
+    assert after & set(names[:count]) <= before
+    assert min(300, count * 0.08) <= len(before) <= min(300, count * 0.25)
