@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from distributed import get_worker
+
 from saliency_core.errors import PictureError, SaliencyError
 from saliency_flows.runtime.jobs import Job
 
@@ -22,6 +24,13 @@ def misbehave(name, step):
         raise PictureError("Bad: on purpose.")
     if name.startswith(f"disk-full-in-{step}"):
         raise SaliencyError("The disk is full.")
+
+
+def worker_name():
+    try:
+        return get_worker().name
+    except ValueError:
+        return "driver"
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class Steps(Job):
     def prepare(self, name):
         misbehave(name, "prepare")
         if self.gate:
-            Path(self.gate, f"{os.getpid()}.{name}").touch()
+            Path(self.gate, f"{os.getpid()}.busy").touch()
             while not Path(self.gate, "open").exists():
                 time.sleep(0.02)
         return os.getpid(), name
@@ -51,11 +60,19 @@ class Steps(Job):
     def deep(self, inputs, device):
         for name in inputs:
             misbehave(name, "deep")
-        return [{"name": name, "deep": os.getpid(), "batch": len(inputs)} for name in inputs]
+        here = {"deep": os.getpid(), "on": worker_name(), "gpu": os.getenv("CUDA_VISIBLE_DEVICES")}
+        here["device"] = device
+        return [{"name": name, "batch": len(inputs), **here} for name in inputs]
 
     def finish(self, name, kept, deep):
         misbehave(name, "finish")
-        return {**deep, "prepare": kept, "threads": os.environ.get("OMP_NUM_THREADS")}
+        return {
+            **deep,
+            "prepare": kept,
+            "workers": (worker_name(), deep["on"]),
+            "threads": os.getenv("OMP_NUM_THREADS"),
+            "cpu_sees": os.getenv("CUDA_VISIBLE_DEVICES"),
+        }
 
     def check(self):
         if self.needs and self.needs not in os.environ:
@@ -87,4 +104,4 @@ def run(cluster, job, photos, size=4, **options):
 
 
 def busy_workers(gate):
-    return {int(path.stem) for path in Path(gate).glob("*.*")}
+    return {int(path.stem) for path in Path(gate).glob("*.busy")}

@@ -55,7 +55,6 @@ async def serve(folder: str, listen: dict[str, str], cpus: int, gpus: list[str])
             memory_limit=0,
             resources=resources,
             env={"CUDA_VISIBLE_DEVICES": visible},
-            local_directory=folder,
             **common,
         )
 

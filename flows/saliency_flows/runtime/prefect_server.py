@@ -1,6 +1,5 @@
 """The Prefect API that flows report to: the configured one, or a server of our own."""
 
-import os
 import socket
 import sys
 import tempfile
@@ -9,17 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+from prefect.client.orchestration import get_client
+from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
 from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_flows.runtime.console import say
 from saliency_flows.runtime.tether import Tether
-
-# Prefect reports usage to its makers unless this is set before its import.
-os.environ.setdefault("DO_NOT_TRACK", "1")
-
-from prefect.client.orchestration import get_client
-from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
 
 def configured_api() -> str | None:

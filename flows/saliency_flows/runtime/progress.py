@@ -13,14 +13,16 @@ _LOG_SECONDS = 30
 
 
 def describe(done: int, total: int, unit: str, seconds: float) -> str:
-    count = f"{done:,} of {total:,} {unit}"
+    """With the unit "%", the count is a share and no rate is given."""
+    count = f"{100 * done // total}%" if unit == "%" else f"{done:,} of {total:,} {unit}"
     if not done or not seconds:
         return count
     rate = done / seconds
-    pace = f"{rate:,.1f} a second" if rate >= 0.1 else f"{rate * 3600:,.1f} an hour"
+    if unit != "%":
+        count += f", {rate:,.1f} a second" if rate >= 0.1 else f", {rate * 3600:,.1f} an hour"
     if done >= total:
-        return f"{count}, {pace}, in {timedelta(seconds=round(seconds))}"
-    return f"{count}, {pace}, {timedelta(seconds=round((total - done) / rate))} left"
+        return f"{count}, in {timedelta(seconds=round(seconds))}"
+    return f"{count}, {timedelta(seconds=round((total - done) / rate))} left"
 
 
 @contextmanager

@@ -96,6 +96,7 @@ class Roster:
         if self._begun or (self._members and not self._surveys):
             self._vet()
             self._begun = True
+        self._site.tend(one.name for one in self._members.values())
 
     def posts(self) -> dict[str, tuple[int, str]]:
         """For each worker that should get shards: its threads, and where their backbone runs."""

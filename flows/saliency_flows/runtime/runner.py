@@ -84,7 +84,6 @@ class Runner(Generic[Shard, Result]):
     def _await_workers(self) -> None:
         started, said = time.monotonic(), False
         while True:
-            self._site.tend()
             self._roster.refresh()
             if self._roster.posts():
                 self._refreshed = time.monotonic()

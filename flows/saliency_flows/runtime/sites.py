@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -69,8 +69,8 @@ class Site:
         """Run on the client's event loop. Unlike Dask's blocking calls, this can be given up."""
         return asyncio.run_coroutine_threadsafe(coroutine, self.client.loop.asyncio_loop)
 
-    def tend(self) -> None:
-        """Called often while a job runs, to replace workers that have gone."""
+    def tend(self, workers: Iterable[str]) -> None:
+        """Called often while a job runs, with the workers' names, to replace any that have gone."""
 
     @property
     def patience(self) -> float:
@@ -107,6 +107,7 @@ class Site:
                     **WORKER_ENVIRONMENT,
                     "PYTHONPATH": os.pathsep.join(sys.path),
                     "DASK_LOGGING__DISTRIBUTED": "warning",
+                    "DASK_TEMPORARY_DIRECTORY": str(scratch),
                 },
                 cleanup=cleanup,
             )

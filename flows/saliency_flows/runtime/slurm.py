@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from dask_jobqueue.slurm import SLURMJob
@@ -42,6 +43,7 @@ class SlurmSite(Site):
         self._kinds: dict[str, Jobs] = {kind: jobs for kind, jobs in kinds.items() if jobs}
         self._scripts: dict[str, str] = {}
         self._queued: dict[str, str] = {}
+        self._connected: set[str] = set()
         self._failed_starts = dict.fromkeys(self._kinds, 0)
         self._looked = 0.0
 
@@ -49,7 +51,8 @@ class SlurmSite(Site):
     def patience(self) -> float:
         return math.inf  # a queue may take days, and jobs that cannot start are noticed in `tend`
 
-    def tend(self) -> None:
+    def tend(self, workers: Iterable[str]) -> None:
+        self._connected.update(name.split("-")[1] for name in workers if "-" in name)
         if time.monotonic() - self._looked < _LOOK_SECONDS:
             return
         self._looked = time.monotonic()
@@ -118,10 +121,11 @@ class SlurmSite(Site):
                 self._queued[answer.strip().partition(";")[0]] = kind
 
     def _ended(self, job: str, kind: str) -> None:
-        log = self._folder / f"{job}.log"
-        connected = log.exists() and b"Registered to:" in log.read_bytes()
-        self._failed_starts[kind] = 0 if connected else self._failed_starts[kind] + 1
+        # While any job of the kind works, one that does not may just have met a bad node.
+        peers = {job, *(other for other, its in self._queued.items() if its == kind)}
+        self._failed_starts[kind] = 0 if peers & self._connected else self._failed_starts[kind] + 1
         if self._failed_starts[kind] >= max(_FAILED_STARTS, self._kinds[kind].jobs + 1):
+            log = self._folder / f"{job}.log"
             raise SaliencyError(
                 f"Slurm's {kind} jobs end before their workers connect. The last one's log is {log}"
             )
