@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 from skimage import data
 
+from saliency_core import files
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.jobs import Work
 
@@ -73,7 +74,9 @@ def identities(out):
 
 
 def rows(out):
-    table = pq.read_table(out / "results").to_pylist()
+    table = pq.read_table(
+        io.BytesIO(files.read_bytes(f"{out}/results/results.parquet"))
+    ).to_pylist()
     by_path = {row["path"]: row for row in table}
     assert len(by_path) == len(table)
     return by_path

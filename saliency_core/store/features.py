@@ -9,7 +9,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from saliency_core.store.shards import (
     listing_digest,
     write_shard,
 )
+
+T = TypeVar("T")
 
 _SHARD_NAME = re.compile(r"[0-9a-f]{16}\.zarr")
 _OPEN_SHARDS = 256
@@ -108,11 +110,17 @@ class FeatureStore:
     def __len__(self) -> int:
         return len(self._locations)
 
+    def keys(self, name: str) -> list[str]:
+        return self._repaired(name, ShardReader.keys)
+
     def read(self, name: str, keys: Iterable[str] | None = None) -> dict[str, np.ndarray]:
-        keys = None if keys is None else list(keys)
+        wanted = self.keys(name) if keys is None else list(keys)
+        return self._repaired(name, lambda reader, photo: reader.read(photo, wanted))
+
+    def _repaired(self, name: str, read: Callable[[ShardReader, str], T]) -> T:
         shard, photo = self._locations[name]
         try:
-            return self._reader(shard.url, shard.digest).read(photo, keys)
+            return read(self._reader(shard.url, shard.digest), photo)
         except DamagedShard as damage:
             with self._repairing:
                 if self._locations[name][0].url == shard.url:
@@ -120,4 +128,4 @@ class FeatureStore:
             repaired, photo = self._locations[name]
             if repaired.url == shard.url:
                 raise SaliencyError(f"{damage} {name} could not be extracted again.") from None
-            return self._reader(repaired.url, repaired.digest).read(photo, keys)
+            return read(self._reader(repaired.url, repaired.digest), photo)

@@ -90,6 +90,9 @@ class ShardReader:
         self._index = json.loads(metadata)["attributes"]["photos"]
         self._arrays: dict[str, zarr.Array] = {}
 
+    def keys(self, photo: str) -> list[str]:
+        return list(self._index[photo])
+
     def read(self, photo: str, keys: Iterable[str] | None = None) -> dict[str, np.ndarray]:
         places = self._index[photo]
         return {key: self._part(places[key]) for key in (places if keys is None else keys)}

@@ -429,3 +429,26 @@ def test_damaged_rows_of_a_tar_never_reach_the_table(run, corpus, out, assert_fr
         run()
     assert counts(run()) == (2, 5, 0)
     assert_fresh()
+
+
+def test_reruns_work_the_same_on_s3(run, s3_url, out):
+    def upload(contents):
+        for name, data in contents.items():
+            files.write_bytes(f"{s3_url}/{name}", data)
+
+    corpus, remote = f"{s3_url}/corpus", f"{s3_url}/corpus/out"
+    upload({f"corpus/{name}": data for name, data in numbered(3).items()})
+    upload({"corpus/a.tar": tar_of(numbered(2)), "corpus/out/maps/theirs.png": b"theirs"})
+    assert counts(run(corpus, remote)) == (5, 0, 0)
+    upload({"corpus/000.jpg": photo(10), "corpus/theirs.jpg": photo(11)})
+    files.remove(f"{corpus}/001.jpg")
+    assert counts(run(corpus, remote, prune=True)) == (1, 3, 1)
+    assert files.read_bytes(f"{remote}/maps/theirs.png") == b"theirs"
+
+    for name in ("theirs.jpg", "out/maps/theirs.png"):
+        files.remove(f"{corpus}/{name}")
+    assert counts(run(corpus, remote, prune=True)) == (0, 4, 0)
+    listed = [found for found in files.walk(remote) if found.name.startswith(("maps/", "tars/"))]
+    run(f"{corpus}/*.[jt]*")
+    assert {found.name: files.read_bytes(found.url) for found in listed} == outputs(out)
+    assert rows(remote) == rows(out)
