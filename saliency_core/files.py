@@ -217,6 +217,14 @@ def remove(url: Location) -> None:
             _remote("delete", url, lambda fs, path: fs.rm_file(path))
 
 
+def remove_empty(folder: str, up_to: str) -> None:
+    """Delete a local folder and its parents below `up_to`, for as long as they are empty."""
+    with suppress(OSError):
+        while is_local(folder) and folder.startswith(join(up_to, "")):
+            _path(folder).rmdir()
+            folder = parent(folder)
+
+
 def remove_tree(folder: Location) -> None:
     """Delete a folder and all that it holds, if it is there."""
     if not is_local(folder):
@@ -292,7 +300,8 @@ def _upload(fs: Any, path: str, source: IO[bytes]) -> None:
 
 def _is_final(error: Exception) -> bool:
     return (
-        isinstance(error, (*_ABSENT, PermissionError, FileExistsError, NotImplementedError))
+        _is_absent(error)
+        or isinstance(error, (PermissionError, FileExistsError, NotImplementedError))
         or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         or getattr(error, "status", None) in (401, 403)
         or "Credential" in type(error).__name__
@@ -303,16 +312,19 @@ def _failure(verb: str, url: Location, error: Exception) -> StorageError:
     start = f"Cannot {verb} {display(url)}"
     if verb == "read" and getattr(error, "errno", None) in (errno.ELOOP, errno.ENAMETOOLONG):
         return MissingFile(f"{start}: {describe(error)}.")
-    # The HTTP file system reports a server that is down as a file that is missing.
-    if isinstance(error, _ABSENT) and verb != "write" and not _is_outage(error.__cause__):
+    if _is_absent(error) and verb != "write":
         return MissingFile(f"{start}: there is no such file.")
     refused = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
-    return (Forbidden if refused else StorageError)(f"{start}: {describe(error)}.")
+    cause = error.__cause__ if isinstance(error, _ABSENT) and error.__cause__ else error
+    return (Forbidden if refused else StorageError)(f"{start}: {describe(cause)}.")
 
 
-def _is_outage(cause: BaseException | None) -> bool:
-    broken = isinstance(cause, OSError) and not isinstance(cause, _ABSENT)
-    return broken or getattr(cause, "status", 0) >= 500
+def _is_absent(error: Exception) -> bool:
+    # The HTTP file system reports a server that is down or busy as a file that is missing.
+    cause = error.__cause__
+    from_http = isinstance(cause, TimeoutError) or type(cause).__module__.startswith("aiohttp")
+    status = getattr(cause, "status", 500)
+    return isinstance(error, _ABSENT) and not (from_http and (status >= 500 or status == 429))
 
 
 @contextmanager

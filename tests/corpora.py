@@ -20,7 +20,7 @@ class InProcess(Cluster):
     def shard_size(self, job, total):
         return 3
 
-    def run(self, job, shards, total, isolate=False):
+    def run(self, job, shards, total, **_):
         return (job.run(shard, Work(job)) for shard in shards)
 
 

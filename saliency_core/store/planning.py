@@ -1,5 +1,6 @@
 """Which inputs `predict` must work on, given the corpus and what earlier runs left."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
@@ -43,6 +44,10 @@ class Plan:
         self.progress = Progress(stage="predict", method=model)
         self.pending_bytes = {False: 0, True: 0}
         """Of loose photos, and of tars."""
+        self.untried = 0
+        """How many pending inputs are more than a failure to be tried again."""
+        self.known_causes: Counter[str] = Counter()
+        """Why the others failed, less the details."""
         self._markers = Markers(state_url(self.out, "markers"), lease)
         self._listed = DiskMap()
         self._listed.update((entry.name, entry[1:]) for entry in entries)
@@ -59,11 +64,6 @@ class Plan:
     def tasks(self, tars: bool) -> Iterator[Task]:
         for name, (stem, reusable) in self._pending[tars].items():
             yield Task(self.entry(name), self.record(name) or Record(stem), reusable)
-
-    def has_failure(self, cause: str) -> bool:
-        """Whether a pending input last failed in this way."""
-        tasks = (task for tars in (False, True) for task in self.tasks(tars))
-        return any(cause in task.record.failures(task.entry.name).values() for task in tasks)
 
     def entry(self, name: str) -> Entry:
         return Entry(name, *self._listed.get(name))
@@ -118,6 +118,8 @@ class Plan:
             outputs = (fields["outputs"] for _, fields in batch)
             list(overlapped(lambda each: remove_outputs(self.out, each), outputs, self.out))
             self._markers.commit({name: None for name, _ in batch})
+            for folder in {path.rpartition("/")[0] for _, old in batch for path in old["outputs"]}:
+                files.remove_empty(files.join(self.out, folder), up_to=self.out)
 
     def _find_pending(self, options: OutputOptions, keep: bool) -> None:
         present = self._sweep()
@@ -137,11 +139,14 @@ class Plan:
                 and all(path in present for path in record.outputs if path.startswith(asked))
             )
             unchanged = entry.stamp and record.sighting == sighting(entry)
-            if reusable and unchanged and not record.failures(name):
+            failures = record.failures(name)
+            if reusable and unchanged and not failures:
                 self._count(name, record)
             else:
                 self._pending[entry.is_tar].set(name, [record.stem, reusable])
                 self._count_pending(entry, 1)
+                self.untried += not failures
+                self.known_causes.update(cause.partition(":")[0] for _, cause in failures)
                 self.pending_bytes[entry.is_tar] += entry.size
 
     def _sweep(self) -> DiskMap:

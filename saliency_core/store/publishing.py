@@ -19,20 +19,19 @@ from saliency_core.store.planning import Plan
 from saliency_core.store.records import ROWS_FOLDER, Record
 
 RESULTS = "results/results.parquet"
-REPORT = "report.html"
 
 _ROW_GROUP = 8192
 _RESULTS_KEY = b"saliency_records"
 _REPORT_COMMENT = re.compile(rb"<!-- saliency records (\w+) -->\n\Z")
 
 
-def check_replaceable(out: str) -> None:
+def check_replaceable(out: str, report: str) -> None:
     """Refuse a folder where the table or the report would replace somebody else's file."""
-    for path in (RESULTS, REPORT):
+    for path in (RESULTS, report):
         _made_from(files.join(out, path))
 
 
-def publish(plan: Plan) -> None:
+def publish(plan: Plan, report_name: str) -> None:
     """Replace each file in one step, unless it was made from these very records."""
     fingerprint = hashlib.sha256()
     for entry, record in plan.records():
@@ -41,7 +40,7 @@ def publish(plan: Plan) -> None:
         fingerprint.update(json.dumps(described, sort_keys=True).encode())
     records = fingerprint.hexdigest()[:32]
 
-    results, report = files.join(plan.out, RESULTS), files.join(plan.out, REPORT)
+    results, report = files.join(plan.out, RESULTS), files.join(plan.out, report_name)
     if _made_from(results) != records:
         schema = SCHEMA.with_metadata({**SCHEMA.metadata, _RESULTS_KEY: records})
         with (
@@ -89,7 +88,7 @@ def _made_from(url: str) -> str | None:
     if found is None:
         return None
     if not found.is_dir:
-        if url.endswith(REPORT):
+        if not url.endswith(RESULTS):
             if comment := _REPORT_COMMENT.search(files.read_bytes(url)[-100:]):
                 return comment[1].decode()
         elif fingerprint := _table_metadata(url).get(_RESULTS_KEY):

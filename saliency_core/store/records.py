@@ -26,14 +26,17 @@ class Record:
     """A photo's. The rows of a tar are among its outputs, in `ROWS_FOLDER`."""
     succeeded: int = 0
     failed_samples: dict[str, str] = field(default_factory=dict)
-    """Causes by member, within a tar. Damage to the tar itself has the empty name."""
+    """Causes by `number/member`, within a tar. Damage to the tar itself has the empty key."""
     error: str = ""
 
-    def failures(self, name: str) -> dict[str, str]:
-        """Causes, by the name that users know."""
+    def failures(self, name: str) -> list[tuple[str, str]]:
+        """Each failure's name, as users know it, and its cause."""
         if self.error:
-            return {name: self.error}
-        return {f"{name}/{key}" if key else name: why for key, why in self.failed_samples.items()}
+            return [(name, self.error)]
+        return [
+            (f"{name}/{place.partition('/')[2]}" if place else name, cause)
+            for place, cause in self.failed_samples.items()
+        ]
 
 
 class Task(NamedTuple):

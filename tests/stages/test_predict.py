@@ -17,8 +17,8 @@ from saliency_core.models.hs import HierarchicalSaliency
 from saliency_core.outputs.options import output_options
 from saliency_core.store import content
 from saliency_core.store.planning import Plan
+from saliency_flows.stages import model_jobs, predict_jobs
 from saliency_flows.stages import predict as stage
-from saliency_flows.stages import predict_jobs
 from saliency_flows.stages.status import status
 
 
@@ -63,7 +63,7 @@ def run(corpus, out, monkeypatch):
 
     monkeypatch.setattr(stage, "resolve_model", str)
     monkeypatch.setattr(stage, "load_model", load)
-    monkeypatch.setattr(predict_jobs, "load_model", load)
+    monkeypatch.setattr(model_jobs, "load_model", load)
     return run
 
 
@@ -159,8 +159,12 @@ def test_a_missing_photo_loses_its_row_but_its_map_only_with_prune(run, corpus, 
     assert counts(run()) == (0, 4, 0)
     assert len(rows(out)) == 4
 
+    put(corpus, {"a/b/c.jpg": photo(10)})
+    run()
+    shutil.rmtree(corpus / "a")
     (corpus / "003.jpg").unlink()
     run(prune=True)
+    assert not (out / "maps/a").exists()
     assert_fresh()
     assert run().absent == 0
 
@@ -318,7 +322,7 @@ def test_a_second_attempt_at_a_shard_may_differ_from_the_first(run, out, monkeyp
 
     def twice(job, shard, work):
         with monkeypatch.context() as patch:
-            patch.setattr(predict_jobs, "_model", lambda *_: Inverted())
+            patch.setattr(model_jobs, "_model", lambda *_: Inverted())
             once(job, shard, work)
         return once(job, shard, work)
 

@@ -1,5 +1,7 @@
 import os
+import threading
 import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -120,3 +122,27 @@ def test_a_wrong_key_is_a_refusal_and_not_a_missing_file(s3_url, monkeypatch):
             files.read_bytes(files.join(s3_url, "a"))
     finally:
         files._connect.cache_clear()
+
+
+def test_a_web_server_that_is_down_is_not_a_missing_file(monkeypatch):
+    class Answer(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(int(self.path[1:4]))
+
+        do_HEAD = do_GET
+
+    def failure(call, status):
+        with pytest.raises(files.StorageError) as raised:
+            call(f"http://127.0.0.1:{server.server_port}/{status}.jpg?signature=hidden")
+        assert "hidden" not in str(raised.value)
+        return raised.type
+
+    monkeypatch.setenv("SALIENCY_RETRY_SECONDS", "0")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Answer) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert failure(files.read_bytes, 404) is files.MissingFile
+        assert failure(files.read_bytes, 403) is files.Forbidden
+        assert files.stat(f"http://127.0.0.1:{server.server_port}/404.jpg") is None
+        assert failure(files.read_bytes, 503) is failure(files.stat, 503) is files.StorageError
+        server.shutdown()
+    assert failure(files.read_bytes, 200) is failure(files.stat, 200) is files.StorageError

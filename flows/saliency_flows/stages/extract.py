@@ -1,5 +1,6 @@
 """Bring a feature store up to date with a set of photos."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,13 +11,13 @@ from saliency_core.inputs.names import split_suffix
 from saliency_core.inputs.pairs import locate_dataset, pair_folders
 from saliency_core.inputs.sources import Entry, list_pictures
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.recipe import Recipe
+from saliency_core.models.recipe import Recipe, load_recipe
 from saliency_core.store.batches import batched, overlapped
 from saliency_core.store.content import sighting
 from saliency_core.store.features import Catalogue, FeatureStore, Locations
 from saliency_core.store.lease import Lease, state_url
 from saliency_core.store.markers import Markers
-from saliency_core.store.progress import Progress, was_interrupted
+from saliency_core.store.progress import Progress
 from saliency_core.store.shards import listing_digest
 from saliency_flows.runtime.blame import CRASH
 from saliency_flows.runtime.cluster import Cluster
@@ -51,19 +52,24 @@ def dataset_photos(
 
 
 def extract(
-    photos: Iterable[Entry],
+    photos: files.Location | Iterable[Entry],
     store: files.Location,
     *,
     cluster: Cluster,
-    recipe: Recipe,
+    recipe: Recipe | files.Location = "default",
     token_photos: set[str] | None = None,
     prune: bool = False,
 ) -> ExtractSummary:
-    """Extract the photos whose features are missing or damaged. Their names must be unique.
+    """Extract the photos whose features are missing or damaged.
 
+    `photos` is a dataset's folder, or entries with unique names.
     `token_photos` names those that keep their tokens; by default the recipe chooses. `prune`
     deletes this recipe's shards that hold none of the photos.
     """
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    if isinstance(photos, str | os.PathLike):
+        photos, chosen = dataset_photos(os.fspath(photos), None, None, "", recipe)
+        token_photos = chosen if token_photos is None else token_photos
     entries = list(photos)
     if not entries:
         raise UsageError("There are no photos to extract.")
@@ -77,7 +83,7 @@ def extract(
             run = _Update(wanted, lease, cluster, extractor.digest)
             run.recognise()
             run.verify(damaged)
-            run.compute(recipe)
+            run.compute(extractor.recipe)
             run.close(prune and damaged is None)
         return run
 
@@ -127,11 +133,10 @@ class _Update:
         pending = [wanted for wanted in self._wanted if not self._has(wanted)]
         progress = self.progress
         progress.done, progress.left = len(self._wanted) - len(pending), len(pending)
-        crashed = any(self._last_error(entry) == CRASH for entry, _ in pending)
-        isolate = crashed or was_interrupted(self._lease.folder)
+        crashes = sum(self._last_error(entry) == CRASH for entry, _ in pending)
         progress.save(self._lease)
         job = ExtractJob(*self._access, recipe, self._catalogue.folder)
-        for photos, shards in self._run(job, pending, isolate):
+        for photos, shards in self._run(job, pending, isolate=True, known_crashes=crashes):
             self._catalogue.commit(shards)
             failed = [seen for seen in photos if seen.error]
             for entry, _, error in failed:
@@ -172,10 +177,10 @@ class _Update:
         self._catalogue.drop(urls)
         self._stored = self._catalogue.by_photo()
 
-    def _run(self, job: Job, items: list[Any], isolate: bool = False) -> Iterator[Any]:
+    def _run(self, job: Job, items: list[Any], **care: Any) -> Iterator[Any]:
         if items:
             shards = batched(items, self._cluster.shard_size(job, len(items)))
-            yield from self._cluster.run(job, shards, len(items), isolate=isolate)
+            yield from self._cluster.run(job, shards, len(items), **care)
 
     def _note(self, photos: Iterable[Seen]) -> None:
         changed = {}

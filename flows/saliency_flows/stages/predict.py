@@ -1,12 +1,13 @@
 """Bring an output folder up to date with a corpus."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
+from os import PathLike
 
 from saliency_core import files
 from saliency_core.errors import UsageError
-from saliency_core.inputs.sources import list_inputs
+from saliency_core.inputs.sources import Entry, list_inputs
 from saliency_core.models.base import Model
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.outputs.options import OutputOptions
@@ -43,7 +44,7 @@ class PredictSummary(RunSummary):
 
 
 def predict(
-    images: files.Location,
+    images: files.Location | Iterable[Entry],
     out: files.Location,
     *,
     cluster: Cluster,
@@ -51,6 +52,7 @@ def predict(
     options: OutputOptions | None = None,
     on_model_change: str = OnModelChange.refuse,
     prune: bool = False,
+    report: str = "report.html",
 ) -> PredictSummary:
     """Predict the photos that are new, changed or failed, and rewrite the table and the report."""
     tally = Tally()
@@ -60,29 +62,32 @@ def predict(
     reference = resolve_model(model)
     if options.min_confidence and reference == "hs":
         raise UsageError("hs gives no confidence, so --min-confidence needs a trained model.")
-    entries = list_inputs(images, out)
-    # An empty corpus is refused here, before anything is written.
-    entries = chain([next(entries)], entries)
+    entries = iter(list_inputs(images, out) if isinstance(images, str | PathLike) else images)
+    first = list(islice(entries, 2))
+    if not first:
+        raise UsageError("There are no photos to predict.")
     method = load_model(reference, "cpu")
-    check_replaceable(out)
+    check_replaceable(out, report)
 
     with Lease(out) as lease:
         plan = Plan(
-            entries,
+            chain(first, entries),
             lease,
             model=method.id,
             options=options,
             on_model_change=OnModelChange(on_model_change),
             prune=prune,
         )
-        isolate = was_interrupted(out) or plan.has_failure(CRASH)
+        # A lone photo is not worth a worker, nor are files that failed harmlessly before.
+        lone = len(first) == 1 and not first[0].is_tar
+        isolate = was_interrupted(out) or bool(plan.untried and not lone)
         plan.progress.save(lease)
         for finished in _work(plan, reference, method, options, lease, cluster, isolate):
             _commit(plan, finished, tally)
             plan.progress.save(lease)
         plan.tidy()
         lease.confirm()
-        publish(plan)
+        publish(plan, report)
         plan.progress.finished = True
         plan.progress.save(lease)
     return PredictSummary(
@@ -100,6 +105,7 @@ def _work(
     isolate: bool,
 ) -> Iterator[Finished]:
     photos, tars = plan.progress.left, plan.progress.tars_left
+    crashes = plan.known_causes[CRASH.partition(":")[0]]
     per_photo = _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE
     for is_tar, kind, total in (False, PhotoJob, photos), (True, TarJob, tars):
         if not total:
@@ -112,7 +118,10 @@ def _work(
         )
         batches = batched(plan.tasks(is_tar), 1 if is_tar else cluster.shard_size(job, total))
         numbered = enumerate(batches, start=photos if is_tar else 0)
-        yield from cluster.run(job, (Shard(*each) for each in numbered), total, isolate=isolate)
+        shards = (Shard(*each) for each in numbered)
+        yield from cluster.run(
+            job, shards, total, isolate=isolate or crashes > 0, known_crashes=crashes
+        )
 
 
 def _commit(plan: Plan, finished: Finished, tally: Tally) -> None:
@@ -120,8 +129,8 @@ def _commit(plan: Plan, finished: Finished, tally: Tally) -> None:
     for name, record in finished.records.items():
         if failures := record.failures(name):
             earlier = plan.record(name)
-            known = earlier.failures(name) if earlier else {}
-            for failed, cause in failures.items():
+            known = dict(earlier.failures(name)) if earlier else {}
+            for failed, cause in failures:
                 tally.fail(failed, cause, known=failed in known)
     plan.commit(finished.records)
     for claim in finished.claims:

@@ -1,9 +1,8 @@
 """What a worker does with a shard of photos, or with a tar."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 import pyarrow.parquet as pq
@@ -11,11 +10,8 @@ import pyarrow.parquet as pq
 from saliency_core import files
 from saliency_core.errors import PictureError, SaliencyError
 from saliency_core.inputs.names import OUTPUT_FOLDERS
-from saliency_core.inputs.photos import Photo
 from saliency_core.inputs.sources import Entry
 from saliency_core.inputs.tars import Sample, read_samples
-from saliency_core.models.base import Model, Prediction
-from saliency_core.models.loading import load_model
 from saliency_core.outputs.naming import tar_path
 from saliency_core.outputs.options import OutputOptions
 from saliency_core.outputs.rendering import Rendered, render_photo
@@ -32,7 +28,8 @@ from saliency_core.store.content import (
 from saliency_core.store.lease import Permit
 from saliency_core.store.ownership import OutputWriter
 from saliency_core.store.records import ROWS_FOLDER, Outputs, Record, Task
-from saliency_flows.runtime.jobs import Job, Work
+from saliency_flows.runtime.jobs import Work
+from saliency_flows.stages.model_jobs import ModelJob
 
 _HELD_BYTES = 32 << 20
 
@@ -48,19 +45,8 @@ class Finished(NamedTuple):
     claims: list[str]
 
 
-@lru_cache(maxsize=2)
-def _model(reference: str, model_id: str, device: str) -> Model:
-    # The id is part of the key: a worker may outlive the model that was at this path.
-    model = load_model(reference, device)
-    if model.id != model_id:
-        raise SaliencyError(f"The model at {files.display(reference)} changed during the run.")
-    return model
-
-
 @dataclass(frozen=True)
-class _Predicting(Job[Shard, Finished]):
-    reference: str
-    model_id: str
+class _Predicting(ModelJob[Shard, Finished]):
     options: OutputOptions
     permit: Permit
     example: Entry | None
@@ -75,29 +61,9 @@ class _Predicting(Job[Shard, Finished]):
 
     def check(self) -> None:
         self.permit.confirm()
-        self._model()
+        super().check()
         if self.example and not files.exists(self.example.url):
             raise SaliencyError(f"It cannot see {files.display(self.example.url)}.")
-
-    def check_deep(self) -> None:
-        if self.uses_backbone:
-            from saliency_core.features.weights import locate_weights
-
-            locate_weights(self._model().recipe.backbone)  # type: ignore[attr-defined]
-
-    def deep(self, inputs: Sequence[Any], device: str) -> list[Any]:
-        return self._model(device).deep(inputs)
-
-    def _model(self, device: str = "cpu") -> Model:
-        return _model(self.reference, self.model_id, device)
-
-    def _prepare(self, photo: Photo) -> tuple[Any, Any]:
-        prepared = self._model().prepare(photo.pixels)
-        return (photo, prepared.for_finish), prepared.for_device
-
-    def _finish(self, kept: Any, deep: Any) -> tuple[Photo, Prediction]:
-        photo, for_finish = kept
-        return photo, self._model().finish(photo.pixels, for_finish, deep)
 
     def _succeed(
         self, writer: OutputWriter, task: Task, digest: str, outputs: Outputs, **found: Any
@@ -208,9 +174,9 @@ class TarJob(_Predicting):
         if not failed:
             return False
         with files.open_read(task.entry.url) as file:
-            samples = (sample for sample in _whole_samples(file, {}) if sample.name in failed)
+            samples = (each for each in _whole_samples(file, {}) if each[0] in failed)
             tar = TarOutput(io.BytesIO(), task.entry.name, "", self.model_id, self.options)
-            return any(row["status"] != "failed" for _, row in self._rows(task, samples, tar, work))
+            return any(row["status"] != "failed" for _, row in self._rows(samples, tar, work))
 
     def _predict(self, writer: OutputWriter, task: Task, digest: str, work: Work) -> Record:
         name, stem = task.entry.name, task.record.stem
@@ -222,10 +188,10 @@ class TarJob(_Predicting):
             writer.stream(task, tar_path(stem), outputs) as target,
             TarOutput(target, name, stem, self.model_id, self.options) as tar,
         ):
-            for sample, row in self._rows(task, _whole_samples(source, failed), tar, work):
+            for place, row in self._rows(_whole_samples(source, failed), tar, work):
                 rows.append(row)
                 if row["status"] == "failed":
-                    failed[sample.name] = row["error"]
+                    failed[place] = row["error"]
             if not rows:
                 raise PictureError(failed.get("", "No picture: the tar holds no samples."))
         succeeded = sum(row["status"] != "failed" for row in rows)
@@ -239,25 +205,27 @@ class TarJob(_Predicting):
         return self._succeed(writer, task, digest, outputs, **found)
 
     def _rows(
-        self, task: Task, samples: Iterable[Sample], tar: TarOutput, work: Work
-    ) -> Iterator[tuple[Sample, Row]]:
+        self, samples: Iterable[tuple[str, Sample]], tar: TarOutput, work: Work
+    ) -> Iterator[tuple[str, Row]]:
         outcomes = work.steps(
             samples,
-            lambda sample: f"{task.entry.name}/{sample.name}",
-            lambda sample: self._prepare(sample.decode()),
-            lambda sample, kept, deep: tar.add(sample, *self._finish(kept, deep)),
+            lambda item: item[0],
+            lambda item: self._prepare(item[1].decode()),
+            lambda item, kept, deep: tar.add(item[1], *self._finish(kept, deep)),
         )
-        for sample, row in outcomes:
-            yield sample, tar.fail(sample, row) if isinstance(row, PictureError) else row
+        for (place, sample), row in outcomes:
+            yield place, tar.fail(sample, row) if isinstance(row, PictureError) else row
 
 
 def _seen_again(task: Task) -> Record:
     return replace(task.record, sighting=sighting(task.entry), error="")
 
 
-def _whole_samples(file: IO[bytes], failed: dict[str, str]) -> Iterator[Sample]:
+def _whole_samples(file: IO[bytes], failed: dict[str, str]) -> Iterator[tuple[str, Sample]]:
+    """Each with its number and name, since a name may come twice. Damage goes into `failed`."""
     try:
-        yield from read_samples(file)
+        for number, sample in enumerate(read_samples(file)):
+            yield f"{number}/{sample.name}", sample
     except PictureError as error:
         failed[""] = str(error)
 
