@@ -1,8 +1,4 @@
-"""Small folders of maps and masks, and the commands that score them."""
-
-import subprocess
-import sys
-from pathlib import Path
+"""Small folders of maps and masks to score."""
 
 import numpy as np
 from PIL import Image
@@ -32,8 +28,3 @@ def write_pairs(root, names="abcd", maps="maps", noise=140):
 def evaluated(*folders, **options):
     with Cluster() as cluster:
         return evaluate(*folders, cluster=cluster, **options).evaluation
-
-
-def saliency(*arguments, env=None):
-    command = [Path(sys.executable).with_name("saliency"), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)

@@ -3,27 +3,34 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from saliency_core.errors import UsageError
 from saliency_core.features import dinov2
 from saliency_core.features.networks import IMAGENET, build_stages, normalise, read_weights
-from saliency_core.features.precision import fast_dtype
+from saliency_core.features.precision import fast_dtype, uses_int8
 from saliency_core.features.requests import CELL
 from saliency_core.models.recipe import BackboneSettings
 
 
 class TokenBackbone:
     def __init__(self, settings: BackboneSettings, device: str) -> None:
-        self.dtype = fast_dtype(device)
+        int8 = uses_int8(settings, device)
+        self.dtype = torch.float32 if int8 else fast_dtype(device)
         self.grid = settings.size // CELL
         self.statistics = IMAGENET
         self.forward: Callable[[Tensor], list[Tensor]]
         self.is_normalised = bool(dinov2.NAMES.fullmatch(settings.name))
         if self.is_normalised:
             dino = dinov2.DinoV2(read_weights(settings), settings.size, device, self.dtype)
-            self.forward = partial(dino, blocks=_chosen_layers(settings, dino.depth))
+            blocks = _chosen_layers(settings, dino.depth)
+            self.forward = partial(dino, blocks=blocks)
+            if int8:
+                from saliency_core.features.dinov2_int8 import DinoV2Int8
+
+                self.forward = DinoV2Int8(dino, blocks)
             return
         stages = build_stages(settings).to(device, self.dtype)
         chosen = _chosen_layers(settings, len(stages.feature_info.info))

@@ -37,6 +37,7 @@ def basic_features(
         columns[f"property/{name}_variance"] = values
     # These are not in the paper.
     columns["extra/frame_contact"] = tree.frame_contact / perimeters(tree)
+    columns["extra/neighbour_weight"] = np.bincount(tree.neighbours[0], weights, len(tree.parent))
     for name, values in zip("lab", look.colours["lab"].T, strict=True):
         columns[f"extra/lab_{name}"] = values
     return {name: values.astype(np.float32) for name, values in columns.items()}

@@ -34,6 +34,8 @@ class CropBackbone:
 
     def __call__(self, pixels: np.ndarray, boxes: np.ndarray) -> list[Tensor]:
         """A (boxes, features) tensor for each layer."""
+        # A merge often leaves a region's box as it was.
+        boxes, copies = np.unique(boxes, axis=0, return_inverse=True)
         batches = []
         for start in range(0, len(boxes), _BATCH[self.device]):
             crops = [
@@ -42,7 +44,7 @@ class CropBackbone:
             ]
             photos = torch.from_numpy(np.stack(crops)).to(self.device)
             batches.append(self._layers(normalise(photos, self.statistics, self.dtype)))
-        return [torch.cat(layer) for layer in zip(*batches, strict=True)]
+        return [torch.cat(layer)[copies.ravel()] for layer in zip(*batches, strict=True)]
 
     def _layers(self, photos: Tensor) -> list[Tensor]:
         if self.is_alexnet:

@@ -67,12 +67,12 @@ class DeepStep:
         self, batch: Sequence[TokenRequest], head: Head | None
     ) -> list[dict[str, Tensor]]:
         layers = self.backbone(self._send(np.stack([request.square for request in batch])))
-        tokens = torch.cat(layers, dim=-1)
+        tokens = torch.cat(layers, dim=-1).float()
         if head:
             scores = head(tokens, self._send(np.stack([request.guide for request in batch])))
         results = []
         for index, request in enumerate(batch):
-            cells = tokens[index].float()
+            cells = tokens[index]
             leaves = self._average(cells.flatten(0, 1), request.cells_to_leaves)
             nodes = self._average(leaves, request.leaves_to_nodes)
             result = self._distances(nodes.split([x.shape[-1] for x in layers], 1), request.graph)

@@ -13,15 +13,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 NAMES = re.compile(r"vit_(small|base|large)_patch14_dinov2\.lvd142m")
-_PATCH = 14
-_HEAD_WIDTH = 64
+PATCH = 14
+HEAD_WIDTH = 64
 
 
 class DinoV2:
     def __init__(
         self, state: dict[str, Tensor], size: int, device: str, dtype: torch.dtype
     ) -> None:
-        self.grid = size // _PATCH
+        self.grid = size // PATCH
         self.depth = sum(name.endswith("ls1.gamma") for name in state)
         state = dict(state)
         for block in range(self.depth):
@@ -42,14 +42,14 @@ class DinoV2:
 
     def __call__(self, photos: Tensor, blocks: Sequence[int]) -> list[Tensor]:
         """The normalised patch tokens after each of `blocks`, as (N, C, grid, grid)."""
-        patches = F.conv2d(photos, *self._layer("patch_embed.proj"), stride=_PATCH)
+        patches = F.conv2d(photos, *self._layer("patch_embed.proj"), stride=PATCH)
         patches = (patches + self.state["positions"]).flatten(2).transpose(1, 2)
         x = torch.cat([self.state["cls_token"].expand(len(photos), -1, -1), patches], dim=1)
         outputs = []
         for block in range(max(blocks) + 1):
             name = f"blocks.{block}"
             mixed = F.linear(self._norm(x, f"{name}.norm1"), *self._layer(f"{name}.attn.qkv"))
-            query, key, value = mixed.unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
+            query, key, value = mixed.unflatten(2, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
             attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
             x += F.linear(attended, *self._layer(f"{name}.attn.proj"))
             hidden = F.linear(self._norm(x, f"{name}.norm2"), *self._layer(f"{name}.mlp.fc1"))

@@ -19,7 +19,7 @@ _BLOCK = 2048
 
 def fingerprint(pixels: np.ndarray) -> np.ndarray:
     """A unit vector for an RGB photo, or zeros for one of a single colour."""
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    grey: np.ndarray = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
     # OpenCV averages areas only when it shrinks both sides, so take one side at a time.
     for size in ((THUMBNAIL, len(grey)), (THUMBNAIL, THUMBNAIL)):
         grey = cv2.resize(grey, size, interpolation=cv2.INTER_AREA)

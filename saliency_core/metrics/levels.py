@@ -4,6 +4,7 @@ A map has 256 levels, so one histogram inside the mask and one outside stand for
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,18 +24,18 @@ class Stretch:
         low, high = int(saliency.min()), int(saliency.max())
         return cls(low, high - low) if high > low else cls(0, 255)
 
-    @property
+    @cached_property
     def steps(self) -> np.ndarray:
         """Each level as a whole number from 0 to `span`, for exact sums."""
         return np.clip(np.arange(LEVELS) - self.low, 0, self.span)
 
-    @property
+    @cached_property
     def values(self) -> np.ndarray:
         """Each level from 0 to 1, in the field's order of operations: curves truncate these."""
         low, high = self.low / 255, (self.low + self.span) / 255
         return np.clip((np.arange(LEVELS) / 255 - low) / (high - low), 0, 1)
 
-    @property
+    @cached_property
     def half(self) -> int:
         """The highest level that is not above one half."""
         return int(np.count_nonzero(self.values <= 0.5)) - 1

@@ -40,7 +40,7 @@ def score_photo(saliency: np.ndarray, mask: np.ndarray) -> PhotoScores:
     histograms = quadrants.sum(axis=0)
     curves, scores = level_scores(saliency, histograms, stretch)
     scores["s_measure"] = s_measure(quadrants, stretch)
-    scores["weighted_f"] = weighted_f(saliency, mask, stretch.values)
+    scores["weighted_f"] = weighted_f(saliency, mask, histograms, stretch.values)
     scores["boundary_f"] = boundary_f(saliency > stretch.half, mask)
     return PhotoScores(
         curves,

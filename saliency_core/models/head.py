@@ -5,7 +5,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from saliency_core.features.precision import fast_dtype
 from saliency_core.models.recipe import TokenScoreSettings
 
 _CONTEXT_GRID = 9
@@ -34,9 +33,9 @@ class TokenHead(nn.Module):
         count, grid = tokens.shape[:2]
         coarse = self.spread(self.blocks(self.embed(tokens))).reshape(count, grid, grid, 4, 4, -1)
         coarse = coarse.transpose(2, 3).reshape(count, 4 * grid, 4 * grid, -1).permute(0, 3, 1, 2)
-        colour = self.colour((guide.permute(0, 3, 1, 2).to(tokens.dtype) - 115) / 60)
-        fine = F.relu(self.near(F.relu(coarse + colour)))
-        fine = fine + F.relu(self.far(fine))
+        colour = self.colour(guide.to(tokens.dtype).sub_(115).mul_(1 / 60).permute(0, 3, 1, 2))
+        fine = self.near((coarse + colour).relu_()).relu_()
+        fine = fine + self.far(fine).relu_()
         return F.pixel_shuffle(self.edges(fine) + coarse[:, :1], 2)[:, 0]
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -48,7 +47,7 @@ def restore_head(
 ) -> TokenHead:
     head = TokenHead(arrays["embed.weight"].shape[1], settings)
     head.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-    return head.to(device, fast_dtype(device)).eval()
+    return head.to(device).eval()
 
 
 class _Block(nn.Module):

@@ -9,8 +9,7 @@ from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 from saliency_core.metrics.levels import LEVELS
 from saliency_core.metrics.totals import FIGURES, interval
 from saliency_core.outputs.escaping import one_line
-
-FORMAT_VERSION = 1
+from saliency_core.store.documents import FORMAT_VERSION
 
 
 class Group(BaseModel):

@@ -1,7 +1,6 @@
 """The folders that `evaluate` and `compare` write."""
 
 import csv
-import json
 import re
 from collections.abc import Iterable, Mapping
 
@@ -16,8 +15,9 @@ from saliency_core.outputs import evaluation_tables as tables
 from saliency_core.outputs.comparison import Comparison
 from saliency_core.outputs.curves import f_curves, pr_curves
 from saliency_core.outputs.escaping import csv_table
-from saliency_core.outputs.evaluation import FORMAT_VERSION, Evaluation
+from saliency_core.outputs.evaluation import Evaluation
 from saliency_core.outputs.evaluation_report import comparison_report, evaluation_report
+from saliency_core.store.documents import FORMAT_VERSION, read_document, write_document
 
 METRICS = "metrics.json"
 EVALUATION_FILES = (
@@ -44,7 +44,7 @@ class Folder:
         found = files.stat(self.url)
         if found and not found.is_dir:
             raise UsageError(f"{files.display(self.url)} is a file. --out needs a folder.")
-        ours = _read_json(self._list).get("files", []) if files.exists(self._list) else []
+        ours = (read_document(self._list) or {}).get("files", [])
         present = {found.name for found in files.list_dir(self.url)}
         for name in names:
             if name in present and name not in ours:
@@ -58,8 +58,7 @@ class Folder:
         """Replace the earlier files. The last one is there only when all the others are."""
         for name in reversed(self.check(contents)):
             files.remove(files.join(self.url, name))
-        listed = {"format_version": FORMAT_VERSION, "files": list(contents)}
-        files.write_bytes(self._list, json.dumps(listed).encode())
+        write_document(self._list, files=list(contents))
         for name, content in contents.items():
             data = content.encode() if isinstance(content, str) else content
             files.write_bytes(files.join(self.url, name), data)
@@ -88,8 +87,13 @@ def read_evaluation(location: files.Location) -> Evaluation:
     """From its folder or its `metrics.json`. The example pictures are only in the report."""
     url = files.absolute(location)
     folder = files.parent(url) if files.basename(url) == METRICS else url
+    if not files.exists(files.join(folder, METRICS)):
+        raise UsageError(
+            f"There is no {METRICS} in {files.display(folder)}. "
+            "Give a folder written by `saliency evaluate --out`."
+        )
     try:
-        stored = _read_json(files.join(folder, METRICS))
+        stored = read_document(files.join(folder, METRICS)) or {}
         return Evaluation.model_validate(
             stored
             | {
@@ -98,11 +102,10 @@ def read_evaluation(location: files.Location) -> Evaluation:
                 "resampled": _read_columns(files.join(folder, "resamples.csv"), FIGURES),
             }
         )
-    except files.MissingFile as error:
-        raise UsageError(f"{error} Give a folder written by `saliency evaluate --out`.") from None
-    except (KeyError, ValueError, csv.Error):
+    except (KeyError, TypeError, ValueError, csv.Error, files.MissingFile):
         raise UsageError(
-            f"The evaluation in {files.display(folder)} is damaged. Run `saliency evaluate` again."
+            f"The evaluation in {files.display(folder)} is damaged or incomplete. "
+            "Run `saliency evaluate` again."
         ) from None
 
 
@@ -122,20 +125,6 @@ def write_comparison(folder: Folder, table: Comparison) -> None:
             "report.html": comparison_report(table),
         }
     )
-
-
-def _read_json(url: str) -> dict:
-    try:
-        stored = json.loads(files.read_bytes(url))
-        newer = stored["format_version"] > FORMAT_VERSION
-    except (KeyError, TypeError, ValueError):
-        raise UsageError(f"{files.display(url)} is damaged, or not from saliency-flows.") from None
-    if newer:
-        raise UsageError(
-            f"{files.display(url)} has format {stored['format_version']}, and this version reads "
-            f"up to {FORMAT_VERSION}. Upgrade saliency-flows."
-        )
-    return stored
 
 
 def _columns_csv(index: str, columns: Mapping[str, list[float]]) -> str:

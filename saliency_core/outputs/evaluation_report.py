@@ -20,7 +20,8 @@ THUMBNAIL = 220
 ERROR_COLOURS = {"found": (200, 205, 213), "missed": (0, 114, 178), "false alarm": (230, 120, 0)}
 
 _SIZES = {"empty": "no object"} | {
-    key: f"{least:.0%} to {most:.0%}" for (_, least), (key, most) in pairwise(SIZE_GROUPS.items())
+    key: f"{100 * least:.0f}–{most:.0%}"
+    for (_, least), (key, most) in pairwise(SIZE_GROUPS.items())
 }
 _SHARED = {
     "names": FIGURES,
@@ -76,7 +77,7 @@ def example_pictures(
         return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
 
     stretched = cv2.LUT(saliency, np.rint(Stretch.of(saliency).values * 255).astype(np.uint8))
-    parts = stretched * mask, ~stretched * mask, stretched * ~mask
+    parts = stretched * mask, (255 - stretched) * mask, stretched * ~mask
     ink = np.dstack([small(part) for part in parts]) / 255
     errors = 255 - ink @ (255 - np.array(list(ERROR_COLOURS.values())))
     pictures = {} if photo is None else {"photo": small(photo)}

@@ -69,7 +69,7 @@ def train_heads(
                 scores[index] = logits[0].half().cpu().numpy()
 
     threads = torch.get_num_threads()
-    with ThreadPoolExecutor(len(held_out)) as pool:
+    with ThreadPoolExecutor(min(threads, len(held_out))) as pool:
         try:
             list(pool.map(train_and_score, held_out))
         finally:

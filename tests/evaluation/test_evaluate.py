@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import shutil
 
 import cv2
@@ -17,7 +16,8 @@ from saliency_core.metrics.totals import FIGURES
 from saliency_core.outputs.evaluation_files import EVALUATION_FILES, read_evaluation
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.stages.evaluate import evaluate
-from scoring import evaluated, saliency, save, write_pairs
+from scoring import evaluated, save, write_pairs
+from services import saliency
 from support import copy_pairs, shared
 
 DSS_BY_PYSODMETRICS = {
@@ -38,9 +38,8 @@ def read(path):
 def test_the_command_gives_the_reference_figures_without_pytorch(tmp_path):
     done = saliency(
         *("evaluate", shared("sod-dss-maps"), shared("sod") / "masks", "--json", "--out", tmp_path),
-        env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"},
+        env={"PYTHONPROFILEIMPORTTIME": "1"},
     )
-    assert done.returncode == 0
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "cv2" in imported
     assert not imported & {"torch", "lightgbm", "prefect"}
@@ -68,16 +67,28 @@ def test_every_file_is_the_same_on_two_workers_as_in_one_process(tmp_path):
         assert (tmp_path / "one" / name).read_bytes() == (tmp_path / "two" / name).read_bytes()
 
 
+def test_maps_masks_and_results_may_be_on_s3(tmp_path, s3_url):
+    expected = evaluated(*write_pairs(tmp_path), method="m", dataset="d")
+    for found in files.walk(tmp_path):
+        files.write_bytes(f"{s3_url}/{found.name}", files.read_bytes(found.url))
+    maps, masks, out = (f"{s3_url}/{name}" for name in ("maps", "masks", "out"))
+    saliency("evaluate", maps, masks, "--out", out, "--method=m", "--dataset=d")
+    saliency("compare", out, "--out", f"{s3_url}/compared")
+    assert files.read_bytes(f"{out}/metrics.json").decode() == expected.to_json() + "\n"
+    assert f"| m | {expected.figures['max_f']:.3f} |".encode() in files.read_bytes(
+        f"{s3_url}/compared/table.md"
+    )
+
+
 def test_a_mask_with_no_map_is_an_error_unless_allowed(tmp_path):
     maps, masks = write_pairs(tmp_path)
     (maps / "c.png").rename(maps / "other.png")
-    refused = saliency("evaluate", maps, masks, "--json", "--out", tmp_path / "out")
-    assert (refused.returncode, refused.stdout) == (2, "")
+    refused = saliency("evaluate", maps, masks, "--json", "--out", tmp_path / "out", status=2)
+    assert refused.stdout == ""
     assert "no map for 1 of 4 masks (c.png)" in refused.stderr
     assert not (tmp_path / "out").exists()
 
     allowed = saliency("evaluate", maps, masks, "--allow-missing", "--out", tmp_path / "out")
-    assert allowed.returncode == 0
     assert "photos: 3" in allowed.stdout
     assert "Masks with no map, left out: 1." in allowed.stderr
     assert "Maps with no mask, not scored: 1." in allowed.stderr
@@ -88,8 +99,7 @@ def test_unreadable_files_are_named_and_the_others_scored(tmp_path):
     maps, masks = write_pairs(tmp_path, ["a", "=SUM(1)", "c"])
     (maps / "=SUM(1).png").write_bytes((maps / "a.png").read_bytes()[:200])
     (masks / "c.png").write_bytes(b"")
-    done = saliency("evaluate", maps, masks, "--json", "--out", tmp_path / "out")
-    assert done.returncode == 3
+    done = saliency("evaluate", maps, masks, "--json", "--out", tmp_path / "out", status=3)
     assert "Bad map =SUM(1).png. Truncated" in done.stderr
     assert "Bad mask c.png. Empty file" in done.stderr
     printed = json.loads(done.stdout)
@@ -100,6 +110,23 @@ def test_unreadable_files_are_named_and_the_others_scored(tmp_path):
     (maps / "a.png").write_bytes(b"")
     with pytest.raises(UsageError, match="No pair could be read"):
         evaluated(maps, masks)
+
+
+def test_a_broken_link_is_a_failure_and_not_the_end(tmp_path):
+    maps, masks = write_pairs(tmp_path)
+    (masks / "a.png").unlink()
+    (masks / "a.png").symlink_to(tmp_path / "gone.png")
+    evaluation = evaluated(maps, masks)
+    assert (evaluation.images, evaluation.failed) == (3, 1)
+
+
+def test_a_photo_beside_the_masks_is_never_taken_for_one(tmp_path):
+    maps, masks = write_pairs(tmp_path)
+    for name in "abcd":
+        save(masks / f"{name}.jpg", read(maps / f"{name}.png"))
+    (masks / "d.png").unlink()
+    evaluation = evaluated(maps, masks)
+    assert (evaluation.images, evaluation.maps_without_mask) == (3, 1)
 
 
 def test_a_map_of_another_size_is_resized_and_counted(tmp_path):
@@ -157,8 +184,7 @@ def test_suffixes_pair_files_and_change_no_interval(tmp_path):
 
 def test_maps_may_be_a_predict_output_and_masks_a_dataset(tmp_path):
     dataset, out = copy_pairs("duts-val", 3, tmp_path / "val"), tmp_path / "hs"
-    done = saliency("predict", dataset / "images", "--out", out, "--model=hs", "--save=map,mask")
-    assert done.returncode == 0, done.stderr
+    saliency("predict", dataset / "images", "--out", out, "--model=hs", "--save=map,mask")
     evaluation = evaluated(out, dataset)
     assert (evaluation.method, evaluation.dataset, evaluation.images) == ("hs", "val", 3)
     assert evaluation == evaluated(out / "maps", dataset / "masks")

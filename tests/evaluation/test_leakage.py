@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from saliency_core.inputs.pairs import find_pairs
+from saliency_core.inputs.photos import as_pixels
 from saliency_core.metrics import leakage
 from saliency_core.metrics.leakage import find_copies, fingerprint
 from saliency_flows.runtime.cluster import Cluster
@@ -12,11 +13,11 @@ from support import copy_pairs, shared
 
 
 def test_ecssd_shares_74_photos_with_sod():
-    ecssd, sod = (find_pairs(shared(name)).pairs for name in ("ecssd", "sod"))
-    with Cluster() as cluster:
-        found = find_leaks(ecssd, {"sod": sod}, cluster=cluster)
-    assert (len(found.leaks), len(found.kept)) == (74, 926)
-    assert "74 of 1,000 photos" in found.describe()
+    ecssd, sod = (
+        np.stack([fingerprint(as_pixels(path)) for path in (shared(name) / "images").iterdir()])
+        for name in ("ecssd", "sod")
+    )
+    assert np.count_nonzero(find_copies(ecssd, sod) >= 0) == 74
 
 
 def test_copies_are_found_however_they_were_saved(tmp_path):
@@ -43,6 +44,7 @@ def test_copies_are_found_however_they_were_saved(tmp_path):
         without_tests = find_leaks(pairs, {}, cluster=cluster)
     assert found.leaks == sorted(expected)
     assert found.kept == pairs[:12]
+    assert f"5 of 17 photos (grey is second/{test[3].name}, " in found.describe()
     assert without_tests.kept == pairs
 
 

@@ -69,6 +69,14 @@ def test_flat_maps_and_flat_masks_score_as_in_pysodmetrics(mask, level):
     assert_parity([(np.full(mask.shape, noise if level is None else level, np.uint8), mask)])
 
 
+@pytest.mark.parametrize("alarm", [np.s_[:0], np.s_[160:190, 230:260], np.s_[:20, 380:]])
+def test_a_small_object_in_a_dark_map_scores_as_in_pysodmetrics(alarm):
+    mask = square(400, slice(180, 200), slice(150, 175))
+    saliency = np.full(mask.shape, 9, np.uint8)
+    saliency[185:199, 152:170], saliency[alarm] = 250, 10
+    assert_parity([(saliency, mask)])
+
+
 def test_a_long_picture_scores_as_in_pysodmetrics():
     rng = np.random.default_rng(1)
     mask = blobs(rng, (12, 9000), 6)
@@ -100,6 +108,16 @@ def test_memory_layout_and_one_bit_masks_change_nothing():
     expected = score_pairs([(saliency, mask)])
     assert score_pairs([(np.asfortranarray(saliency), np.asfortranarray(mask))]) == expected
     assert score_pairs([(saliency, np.asarray(Image.fromarray(mask)))]) == expected
+
+
+def test_scores_do_not_depend_on_where_arrays_lie_in_memory():
+    rng = np.random.default_rng(4)
+    saliency, mask = rng.integers(0, 256, (30, 50), np.uint8), blobs(rng, (30, 50), 5)
+    clutter, seen = [], set()
+    for size in range(60):
+        clutter.append(np.empty(6000 + 16 * size, np.uint8))
+        seen.add(tuple(score_photo(saliency, mask).scores.values()))
+    assert len(seen) == 1
 
 
 def test_counting_in_bands_changes_nothing(monkeypatch):

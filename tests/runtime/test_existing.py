@@ -109,7 +109,7 @@ def test_an_unlabelled_cluster_with_tls(tmp_path, monkeypatch):
                 assert run(cluster, DEEP, ["a"])["a"]["workers"] == ("worker-0", "worker-0")
             with (
                 Cluster(servers.address, device="cuda") as cluster,
-                pytest.raises(UsageError, match="no worker on .* has a GPU"),
+                pytest.raises(UsageError, match=r"no worker on .* has a GPU"),
             ):
                 run(cluster, DEEP, ["a"])
         assert servers.scheduler.process.poll() is None

@@ -60,6 +60,8 @@ def _stop(number: int, _frame: object) -> None:
 
 
 def main() -> None:
+    # Commands say what matters themselves. Prefect's own log still goes to its server.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

@@ -42,6 +42,7 @@ class Cluster:
         self.device = device
         self.on_progress: Callable[[Job, int, int], None] | None = None
         """Told of a job, its units done and its total, at its start and after each shard."""
+        self._announced = ""
         self._site: Site | None = None
         self._slurm: SlurmSettings | None = None
         self._check_options()
@@ -100,7 +101,9 @@ class Cluster:
             device = "cpu" if site.crew and not site.crew.gpus else self.device
             runner = Runner(site, job, shards, total, device, known_crashes)
             place, results = runner.start(), runner.results()
-        say(f"{job.label} on {place}.")
+        if place != self._announced:
+            self._announced = place
+            say(f"{job.label} on {place}.")
         done = 0
         self._report(job, done, total)
         with progress(job.label, total, job.unit) as show:
@@ -149,9 +152,10 @@ class Cluster:
             cpu, gpu = self._slurm.cpu, self._slurm.gpu
             gpus = gpu.jobs if gpu and (wants_gpu or not cpu) else 0
             return Crew(cpu.jobs * cpu.cores if cpu else 0, gpus)
-        gpus = min(gpu_count(), total) if wants_gpu else 0
+        gpus = gpu_count() if wants_gpu else 0
         cpus = self.workers or sizing.local_crew(gpus, *sizing.this_machine()).cpus
-        return Crew(min(cpus, total), gpus)
+        shards = 1 if self._is_tiny(job, total) else total
+        return Crew(min(cpus, shards), min(gpus, shards))
 
     def _site_for(self, job: Job, total: int) -> Site:
         from saliency_flows.runtime.sites import ExistingSite, LocalSite

@@ -9,6 +9,7 @@ from uuid import UUID
 import httpx
 from prefect import artifacts
 from prefect.logging.handlers import APILogHandler
+from prefect.runtime import flow_run
 
 from saliency_core.errors import SaliencyError
 from saliency_core.outputs.curves import pr_curve_uri
@@ -25,7 +26,7 @@ _PROGRESS_SECONDS = 5
 @contextmanager
 def journal(cluster: Cluster) -> Iterator[None]:
     """Copy what is said, and the progress of the cluster's jobs, to the current flow run."""
-    handler, earlier = APILogHandler(), cluster.on_progress
+    handler, earlier = _RunLog(), cluster.on_progress
     if not transcript.handlers:
         transcript.addHandler(handler)
     cluster.on_progress = _ProgressArtifacts()
@@ -55,6 +56,18 @@ def _without_traceback(record: logging.LogRecord) -> bool:
     if record.exc_info and isinstance(record.exc_info[1], SaliencyError):
         record.msg, record.args, record.exc_info = str(record.exc_info[1]), None, None
     return True
+
+
+class _RunLog(APILogHandler):
+    """Remembers its flow run, for other threads speak too and are in no run's context."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._run = flow_run.id
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.flow_run_id = self._run
+        super().emit(record)
 
 
 class _ProgressArtifacts:

@@ -9,12 +9,16 @@ from pathlib import Path
 
 import httpx
 from prefect.client.orchestration import get_client
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
 from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_flows.runtime.console import say
 from saliency_flows.runtime.tether import Tether
+
+_DRAIN_SECONDS = 10
 
 
 def configured_api() -> str | None:
@@ -34,7 +38,12 @@ def prefect_api() -> Iterator[None]:
         own_server() as url,
         temporary_settings({PREFECT_API_URL: f"{url}/api", PREFECT_UI_URL: url}),
     ):
-        yield
+        try:
+            yield
+        finally:
+            # Left for later, these would keep the process waiting for a server that has gone.
+            for sender in (APILogWorker, EventsWorker):
+                sender.drain_all(timeout=_DRAIN_SECONDS)
 
 
 @contextmanager
@@ -49,6 +58,7 @@ def own_server() -> Iterator[str]:
         "PREFECT_API_URL": f"{url}/api",
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home}/prefect.db",
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
         # Else any page open in the user's browser could call the API.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url,
         # Else the server writes into the installed package.

@@ -68,7 +68,7 @@ class Tether:
         while not (value := ready()):
             if not self.alive or time.monotonic() > deadline:
                 raise SaliencyError(f"{self._name} did not start.{self.last_words()}")
-            time.sleep(0.05)
+            time.sleep(0.1)
         return value
 
     def last_words(self) -> str:

@@ -1,29 +1,27 @@
 """Score a folder of maps against a folder of masks."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import cv2
 import numpy as np
 import pyarrow as pa
 
 from saliency_core import files
 from saliency_core.errors import PictureError, UsageError
-from saliency_core.inputs.masks import decode_map, decode_mask
 from saliency_core.inputs.pairs import Pair, Pairing, pair_folders
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.scored_folders import maps_folder, masks_folder, name_of, pair_maps
-from saliency_core.metrics.photo import PhotoScores, score_photo
 from saliency_core.metrics.totals import GROUPS, Totals
 from saliency_core.outputs.escaping import one_line
 from saliency_core.outputs.evaluation import Evaluation, Example, Group
 from saliency_core.outputs.evaluation_files import EVALUATION_FILES, Folder, write_evaluation
 from saliency_core.outputs.evaluation_report import BEST, WORST, example_pictures
+from saliency_core.store.batches import batched
 from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.runtime.jobs import Job, Work
+from saliency_flows.stages.evaluate_job import Fetched, Scored, ScoreJob
 
 NAMED_MISSING = 5
 
@@ -33,37 +31,6 @@ class EvaluateSummary:
     evaluation: Evaluation
     failures: list[tuple[str, str]]
     """The name of each pair that could not be read, and the cause."""
-
-
-class Scored(NamedTuple):
-    totals: Totals
-    rows: pa.Table
-    failures: list[tuple[str, str]]
-
-
-@dataclass(frozen=True)
-class ScoreJob(Job[Sequence[Pair], Scored]):
-    sample: Pair
-    label = "Evaluating"
-    seconds_per_unit = 0.01
-
-    def check(self) -> None:
-        for entry in (self.sample.image, self.sample.mask):
-            files.read_bytes(entry.url)
-
-    def run(self, shard: Sequence[Pair], work: Work) -> Scored:
-        photos, rows, failures = [], [], []
-        for pair in shard:
-            try:
-                with work.guard(pair.name):
-                    saliency, mask, resized = _read_pair(pair)
-                    scores = score_photo(saliency, mask)
-            except PictureError as error:
-                failures.append((pair.name, str(error)))
-            else:
-                photos.append((pair.name, scores))
-                rows.append(_row(pair.name, scores, mask, resized))
-        return Scored(Totals.of(photos), pa.Table.from_pylist(rows), failures)
 
 
 def evaluate(
@@ -149,9 +116,8 @@ def _photo_urls(images: files.Location, masks: str, mask_suffix: str) -> dict[st
 
 
 def _score(pairs: list[Pair], cluster: Cluster) -> Scored:
-    job = ScoreJob(pairs[0])
-    size = cluster.shard_size(job, len(pairs))
-    shards = (pairs[start : start + size] for start in range(0, len(pairs), size))
+    job = ScoreJob.like(pairs[0])
+    shards = batched(pairs, cluster.shard_size(job, len(pairs)))
     totals, tables, failures = Totals.of([]), [], []
     for scored in cluster.run(job, shards, len(pairs)):
         totals += scored.totals
@@ -162,39 +128,6 @@ def _score(pairs: list[Pair], cluster: Cluster) -> Scored:
     if not tables:
         raise UsageError("No pair could be read. The first, {}: {}".format(*failures[0]))
     return Scored(totals, pa.concat_tables(tables).sort_by("name").combine_chunks(), failures)
-
-
-def _read_pair(pair: Pair) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The map at its mask's size, the mask, and whether the map was resized."""
-    decoded = []
-    for role, entry, decode in (("map", pair.image, decode_map), ("mask", pair.mask, decode_mask)):
-        try:
-            decoded.append(decode(files.read_bytes(entry.url)))
-        except (PictureError, files.MissingFile, files.Forbidden) as error:
-            raise PictureError(f"Bad {role} {entry.name}. {error}") from None
-    saliency, mask = decoded
-    if saliency.shape == mask.shape:
-        return saliency, mask, False
-    return cv2.resize(saliency, mask.shape[::-1], interpolation=cv2.INTER_LINEAR), mask, True
-
-
-def _row(name: str, photo: PhotoScores, mask: np.ndarray, resized: bool) -> dict[str, Any]:
-    content = str(mask.shape).encode() + np.packbits(mask).tobytes()
-    return {
-        "name": name,
-        "max_f": float(photo.curves["f"].max()),
-        "mean_f": float(photo.curves["f"].mean()),
-        "max_e": float(photo.curves["e"].max()),
-        "mean_e": float(photo.curves["e"].mean()),
-        **photo.scores,
-        "object_share": photo.object_share,
-        "touches_border": photo.touches_border,
-        "map_mean": photo.map_mean,
-        "width": mask.shape[1],
-        "height": mask.shape[0],
-        "resized": resized,
-        "mask_digest": hashlib.blake2b(content, digest_size=8).hexdigest(),
-    }
 
 
 def _digest(texts: Iterable[str]) -> str:
@@ -216,7 +149,7 @@ def _examples(
 
 
 def _example(row: dict[str, Any], pair: Pair, photo_url: str | None) -> Example:
-    saliency, mask, _ = _read_pair(pair)
+    saliency, mask, _ = Fetched.of(pair).decode()
     photo = None
     # The photo only illustrates, so one that cannot be read costs no score.
     with suppress(PictureError, files.MissingFile, files.Forbidden):

@@ -12,6 +12,7 @@ from saliency_core.errors import PictureError
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.metrics.leakage import find_copies, fingerprint
+from saliency_core.store.batches import batched
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.jobs import Job, Work
 
@@ -83,6 +84,4 @@ def find_leaks(
 def _fingerprints(urls: list[str], cluster: Cluster) -> Iterator[Prints]:
     if urls:
         job = FingerprintJob(urls[0])
-        size = cluster.shard_size(job, len(urls))
-        shards = (urls[start : start + size] for start in range(0, len(urls), size))
-        yield from cluster.run(job, shards, len(urls))
+        yield from cluster.run(job, batched(urls, cluster.shard_size(job, len(urls))), len(urls))

@@ -124,7 +124,7 @@ def step_bars() -> Iterator[Progress]:
             with lock:
                 if step not in bars:
                     stack.close()
-                    bars[step] = stack.enter_context(progress(step, 100, "percent"))
+                    bars[step] = stack.enter_context(progress(step, 100, "%"))
                 bars[step](int(100 * share))
 
         yield show

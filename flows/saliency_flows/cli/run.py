@@ -1,0 +1,42 @@
+"""`saliency run`."""
+
+from typing import Annotated
+
+import typer
+
+from saliency_flows.cli.options import (
+    ClusterOption,
+    Device,
+    DeviceOption,
+    WorkersOption,
+    exit_if_failed,
+)
+
+
+def command(
+    file: Annotated[str, typer.Argument(metavar="EXPERIMENT.toml", help="What to do, and where.")],
+    workers: WorkersOption = None,
+    cluster: ClusterOption = None,
+    device: DeviceOption = Device.auto,
+) -> None:
+    """Run an experiment: extract, train, predict, evaluate and report."""
+    from saliency_core import files
+    from saliency_flows.runtime.cluster import Cluster
+    from saliency_flows.runtime.console import say
+    from saliency_flows.stages.experiment_settings import load_experiment
+
+    with Cluster(cluster, workers=workers, device=str(device)) as handle:
+        plan = load_experiment(file)  # mistakes show before a server is started
+        from saliency_flows import experiment
+
+        summary = experiment(plan, cluster=handle)
+    if summary.evaluations:
+        print("\n\n".join(evaluation.describe() for evaluation in summary.evaluations))
+    for evaluation in summary.evaluations:
+        for note in evaluation.notes():
+            say(f"{evaluation.dataset}: {note}")
+    if plan.train:
+        say(f"Model: {files.display(files.join(plan.out, 'models', summary.model_id))}")
+    if summary.report:
+        say(f"Report: {files.display(summary.report)}")
+    exit_if_failed(summary.failures, summary.failed)

@@ -1,0 +1,112 @@
+"""The stages as Prefect flows."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Sized
+from contextlib import nullcontext
+from typing import Any
+
+from prefect import Flow, Task
+from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext
+from pydantic import BaseModel
+
+from saliency_core import files
+from saliency_flows.runtime.cluster import Cluster
+from saliency_flows.runtime.journal import hide_expected_tracebacks, journal, publish_figures
+from saliency_flows.runtime.prefect_server import prefect_api
+from saliency_flows.stages import evaluate as evaluating
+from saliency_flows.stages import experiment as experimenting
+from saliency_flows.stages import extract as extracting
+from saliency_flows.stages import predict as predicting
+from saliency_flows.stages.experiment_settings import Experiment, load_experiment
+
+hide_expected_tracebacks()
+
+
+class StageFlow(Flow):
+    """A flow that brings its own server if none is configured, and shows Prefect no secrets."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with nullcontext() if FlowRunContext.get() else prefect_api():
+            return super().__call__(*args, **kwargs)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {name: _shown(value) for name, value in parameters.items()}
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return files.display(value).encode(errors="backslashreplace").decode()
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, BaseModel):
+        return {name: _shown(item) for name, item in value}
+    if isinstance(value, tuple) and all(isinstance(item, str | int) for item in value):
+        return [_shown(item) for item in value]
+    if isinstance(value, Experiment):
+        return {name: _shown(item) for name, item in vars(value).items()}
+    if isinstance(value, Sized):
+        return f"{len(value):,} in all"
+    return repr(value) if isinstance(value, Cluster) else type(value).__name__
+
+
+def _flow(stage: Callable[..., Any]) -> StageFlow:
+    """The stage with the same parameters, but that `cluster` may be left out."""
+
+    @functools.wraps(stage)
+    def run(*args: Any, cluster: Cluster | None = None, **kwargs: Any) -> Any:
+        with nullcontext(cluster) if cluster else Cluster() as handle, journal(handle):
+            return stage(*args, cluster=handle, **kwargs)
+
+    signature = inspect.signature(stage)
+    parameters = [
+        each.replace(annotation=Any, default=None if each.name == "cluster" else each.default)
+        for each in signature.parameters.values()
+    ]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    # Results are the files that a stage writes. Prefect would pickle the summary.
+    return StageFlow(
+        run, name=f"saliency-{stage.__name__}", validate_parameters=False, persist_result=False
+    )
+
+
+def _as_task(name: str, stage: Callable[[], Any]) -> Any:
+    return Task(stage, name=name, cache_policy=NO_CACHE, persist_result=False)()
+
+
+extract = _flow(extracting.extract)
+predict = _flow(predicting.predict)
+
+
+@_flow
+@functools.wraps(evaluating.evaluate)
+def evaluate(*args: Any, **kwargs: Any) -> evaluating.EvaluateSummary:
+    summary = evaluating.evaluate(*args, **kwargs)
+    publish_figures([summary.evaluation])
+    return summary
+
+
+@_flow
+def experiment(
+    file: files.Location | Experiment, *, cluster: Cluster, on_model_change: str = "refuse"
+) -> experimenting.ExperimentSummary:
+    """Run the experiment that a TOML file describes."""
+    plan = file if isinstance(file, Experiment) else load_experiment(file)
+    summary = experimenting.experiment(
+        plan, cluster=cluster, on_model_change=on_model_change, step=_as_task
+    )
+    if summary.evaluations:
+        publish_figures(summary.evaluations)
+    return summary
+
+
+@functools.cache
+def __getattr__(name: str) -> StageFlow:
+    # Training imports PyTorch, which `evaluate` and `hs` must do without.
+    if name != "train":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from saliency_flows.stages.train import train
+
+    return _flow(train)

@@ -1,0 +1,99 @@
+"""An experiment as a Prefect deployment, served from this process."""
+
+import asyncio
+import os
+import re
+import signal
+import threading
+import time
+from datetime import datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from prefect import flow
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.runner import Runner
+from prefect.schedules import Cron
+from prefect.server.schemas.schedules import CronSchedule
+from prefect.settings import PREFECT_UI_URL
+from prefect.types.entrypoint import EntrypointType
+
+from saliency_core import files
+from saliency_core.errors import SaliencyError, UsageError
+from saliency_core.store.content import digest_of
+from saliency_flows.flows import experiment
+from saliency_flows.runtime.cluster import Cluster
+from saliency_flows.runtime.console import say
+from saliency_flows.runtime.journal import journal
+from saliency_flows.runtime.prefect_server import prefect_api
+from saliency_flows.stages.experiment_settings import load_experiment
+
+
+@flow(name="saliency-schedule", persist_result=False)
+def scheduled(
+    file: str, workers: int | None = None, cluster: str | None = None, device: str = "auto"
+) -> None:
+    """One run of a scheduled experiment. The file is read afresh each time."""
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    try:
+        with Cluster(cluster, workers=workers, device=device) as handle, journal(handle):
+            summary = experiment.fn(file, cluster=handle, on_model_change="keep")
+            for evaluation in summary.evaluations:
+                say(evaluation.describe())
+            for name, cause in summary.failures[:20]:
+                say(f"Failed: {name}: {cause}")
+    except SaliencyError as error:
+        say(f"Error: {error}")
+        raise
+
+
+def serve(
+    file: str, cron: str, timezone: str, *, workers: int | None, cluster: str | None, device: str
+) -> None:
+    first = _first_time(cron, timezone)
+    file = files.absolute(file)
+    address = Cluster(cluster, workers=workers, device=device).address
+    if any(url and files.display(url) != url for url in (file, address)):
+        raise UsageError(
+            "Prefect would store the credentials in that address. Give them in the environment."
+        )
+    out = load_experiment(file).out
+    stem = re.sub(r"[^\w.-]+", "-", files.basename(file).removesuffix(".toml"))
+    # Two files of one name are two deployments, and the same file is always the same one.
+    name = f"{stem}-{digest_of(os.fsencode(file))[:6]}"
+    with prefect_api():
+        deployment = scheduled.to_deployment(
+            name,
+            schedule=Cron(cron, timezone=timezone),
+            parameters={"file": file, "workers": workers, "cluster": address, "device": device},
+            # A run that falls due during another is dropped, so that no backlog builds up.
+            concurrency_limit=ConcurrencyLimitConfig(
+                limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+            ),
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        runner = Runner(name)
+        runner.add_deployment(deployment)
+        say(f"Serving {scheduled.name}/{name}, which writes to {files.display(out)}.")
+        say(f"The first run is due at {first:%Y-%m-%d %H:%M} {timezone}. Ctrl-C stops serving.")
+        if ui := PREFECT_UI_URL.value():
+            say(f"Runs and their artifacts: {files.display(ui)}")
+        asyncio.run(runner.start())
+
+
+def _first_time(cron: str, timezone: str) -> datetime:
+    try:
+        now = datetime.now(ZoneInfo(timezone))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise UsageError(f"{timezone} is not a time zone such as UTC or Europe/Paris.") from None
+    try:
+        (first,) = asyncio.run(CronSchedule(cron=cron, timezone=timezone).get_dates(1, now))
+    except ValueError:
+        raise UsageError(f'"{cron}" is not a cron expression such as "0 2 * * *".') from None
+    return first
+
+
+def _end_with(parent: int) -> None:
+    """Prefect starts each run as a process of its own, which would outlive a killed `schedule`."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,143 @@
+"""The TOML file that describes an experiment."""
+
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from saliency_core import files
+from saliency_core.inputs.pairs import Pairing, find_pairs
+from saliency_core.inputs.sources import list_inputs
+from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.models.recipe import Recipe, built_in_recipes, load_recipe
+from saliency_core.outputs.options import OutputOptions
+from saliency_core.settings import Settings, load_toml
+
+Place = Annotated[str, Field(min_length=1)]
+_BUILT_IN_MODELS = ("default", "hs")
+
+
+class Dataset(Settings):
+    """A dataset's folder, or its photos and masks apart. A plain string is the folder."""
+
+    dataset: Place | None = None
+    images: Place | None = None
+    masks: Place | None = None
+    mask_suffix: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_folder(cls, value: Any) -> Any:
+        return {"dataset": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_spelling(self) -> Self:
+        given = tuple(place is not None for place in (self.dataset, self.images, self.masks))
+        if given not in ((True, False, False), (False, True, True)):
+            raise ValueError("give either dataset, or both images and masks")
+        return self
+
+
+class Train(Dataset):
+    validation: Dataset | None = None
+    recipe: Place = "default"
+
+
+class Predict(OutputOptions):
+    images: Place
+    prune: bool = False
+    on_model_change: Literal["refuse", "keep", "redo"] | None = None
+
+    @property
+    def options(self) -> OutputOptions:
+        return OutputOptions(**self.model_dump(include=set(OutputOptions.model_fields)))
+
+
+class ExperimentSettings(Settings):
+    out: Place
+    model: Place | None = None
+    train: Train | None = None
+    test: dict[str, Dataset] = Field(default_factory=dict)
+    predict: Predict | None = None
+
+    @field_validator("test")
+    @classmethod
+    def _names_are_folders(cls, tests: dict[str, Dataset]) -> dict[str, Dataset]:
+        for name in tests:
+            if not name.isprintable() or name[:1] in ("", ".") or {"/", "\\", ":"} & set(name):
+                raise ValueError(f"{name!r} cannot be the name of a folder")
+        return tests
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not (self.train or self.test or self.predict):
+            raise ValueError("an experiment needs a [train], [test] or [predict] table")
+        if self.train and self.model:
+            raise ValueError("an experiment that trains uses its own models, so remove model")
+        return self
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """An experiment whose paths are absolute, and whose inputs have all been found."""
+
+    out: str
+    model: str | None
+    """Pinned for the whole run, or None where the experiment trains."""
+    recipe: Recipe | None
+    train: Pairing | None
+    validation: Pairing | None
+    tests: dict[str, Pairing]
+    test_sets: dict[str, Dataset]
+    predict: Predict | None
+
+
+def load_experiment(file: files.Location) -> Experiment:
+    """Raises UsageError for any mistake that can be seen before work starts."""
+    settings = load_toml(file, ExperimentSettings)
+    folder = files.parent(file)
+
+    def located(place: str, built_in: Any = ()) -> str:
+        return place if place in built_in else _relative_to(folder, place)
+
+    def placed(dataset: Dataset) -> Dataset:
+        places = dataset.model_dump(include={"dataset", "images", "masks"}, exclude_none=True)
+        return dataset.model_copy(update={key: located(place) for key, place in places.items()})
+
+    out, train, predict = located(settings.out), settings.train, settings.predict
+    model = None
+    if not train:
+        model = resolve_model(located(settings.model or "default", _BUILT_IN_MODELS))
+        load_model(model, "cpu")
+    if predict:
+        predict = predict.model_copy(update={"images": located(predict.images)})
+        next(list_inputs(predict.images, out))
+    test_sets = {name: placed(dataset) for name, dataset in settings.test.items()}
+    return Experiment(
+        out=out,
+        model=model,
+        recipe=load_recipe(located(train.recipe, built_in_recipes())) if train else None,
+        train=_pairing(placed(train)) if train else None,
+        validation=_pairing(placed(train.validation)) if train and train.validation else None,
+        tests={name: _pairing(dataset) for name, dataset in test_sets.items()},
+        test_sets=test_sets,
+        predict=predict,
+    )
+
+
+def _pairing(given: Dataset) -> Pairing:
+    return find_pairs(
+        given.dataset, images=given.images, masks=given.masks, mask_suffix=given.mask_suffix
+    )
+
+
+def _relative_to(folder: str, place: str) -> str:
+    if "://" in place or Path(place).expanduser().is_absolute():
+        return files.absolute(place)
+    if files.is_local(folder):
+        return files.absolute(files.join(folder, place))
+    # An object store would take ".." for a name.
+    scheme, _, path = folder.partition("://")
+    return f"{scheme}://{posixpath.normpath(posixpath.join(path, place))}"
