@@ -17,25 +17,17 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import cv2
 import py_sod_metrics as sod
+from in_process import InProcess
 
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.runtime.jobs import Work
 from saliency_flows.stages.evaluate import evaluate
 
 LEAST_SPEEDUP = 3
 TOLERANCE = 1e-4
 
 
-class ThisProcess(Cluster):
-    """Keeps all work where `process_time` counts it."""
-
-    def run(self, job, shards, total):
-        return (job.run(shard, Work(job)) for shard in shards)
-
-
 def ours(maps, masks):
     """All twelve figures with their bootstrap, from listing the folders on."""
-    return evaluate(maps, masks, cluster=ThisProcess(workers=1)).evaluation.figures
+    return evaluate(maps, masks, cluster=InProcess(workers=1)).evaluation.figures
 
 
 def theirs(maps, masks):

@@ -15,27 +15,19 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import cv2
+from in_process import InProcess
 from yardstick import yardstick_seconds
 
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.runtime.jobs import Work
 from saliency_flows.stages.predict import predict
 
 MOST_YARDSTICKS = 0.2
-
-
-class ThisProcess(Cluster):
-    """Keeps all work where `process_time` counts it."""
-
-    def run(self, job, shards, total, isolate=False):
-        return (job.run(shard, Work(job)) for shard in shards)
 
 
 def seconds_a_photo(images):
     """The whole stage: listing, decoding, the method, maps, markers, the table and the report."""
     with tempfile.TemporaryDirectory() as out:
         start = time.process_time()
-        predict(images, out, model="hs", cluster=ThisProcess(workers=1))
+        predict(images, out, model="hs", cluster=InProcess(workers=1))
         seconds = time.process_time() - start
         return seconds / len(list(Path(out, "maps").rglob("*.png")))
 

@@ -2,16 +2,12 @@
 
 import os
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 # Prefect reports usage to its makers unless this is set before its import.
 os.environ.setdefault("DO_NOT_TRACK", "1")
 
-if TYPE_CHECKING:
-    from saliency_flows.flows import evaluate, experiment, extract, predict, train
-    from saliency_flows.runtime.cluster import Cluster
-
-__all__ = ["Cluster", "evaluate", "experiment", "extract", "predict", "train"]
+__all__ = ["Cluster", "evaluate", "experiment", "extract", "predict", "reproduce", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ import inspect
 import os
 from collections.abc import Callable, Sized
 from contextlib import nullcontext
+from importlib import import_module
 from typing import Any
 
 from prefect import Flow, Task
@@ -104,9 +105,7 @@ def experiment(
 
 @functools.cache
 def __getattr__(name: str) -> StageFlow:
-    # Training imports PyTorch, which `evaluate` and `hs` must do without.
-    if name != "train":
+    # Training imports LightGBM and PyTorch, which `evaluate` and `hs` must do without.
+    if name not in ("train", "reproduce"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from saliency_flows.stages.train import train
-
-    return _flow(train)
+    return _flow(getattr(import_module(f"saliency_flows.stages.{name}"), name))

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from datetime import datetime
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from prefect import flow
@@ -61,7 +62,7 @@ def serve(
     # Two files of one name are two deployments, and the same file is always the same one.
     name = f"{stem}-{digest_of(os.fsencode(file))[:6]}"
     with prefect_api():
-        deployment = scheduled.to_deployment(
+        deployment: Any = scheduled.to_deployment(
             name,
             schedule=Cron(cron, timezone=timezone),
             parameters={"file": file, "workers": workers, "cluster": address, "device": device},

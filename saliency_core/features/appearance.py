@@ -74,7 +74,7 @@ def _leaf_totals(
         for y in range(height):
             for x in range(width):
                 leaf = np.uint32(leaves[y, x])
-                cell = 0
+                cell = np.int64(0)
                 for channel in range(3):
                     value = np.int64(colours[y, x, channel])
                     sums[leaf, 3 * space + channel] += value

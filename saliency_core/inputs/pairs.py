@@ -10,7 +10,7 @@ from saliency_core import files
 from saliency_core.errors import PictureError, UsageError
 from saliency_core.inputs.decoding import displayed_size
 from saliency_core.inputs.names import READABLE, is_system_folder, split_suffix
-from saliency_core.inputs.sources import Entry, list_pictures
+from saliency_core.inputs.sources import Entry, list_pictures, with_ucm2
 
 _IMAGE_FOLDER = re.compile(r"(.*[-_ ])?(images?|imgs?|im|photos?|jpegimages|rgb)", re.IGNORECASE)
 _MASK_FOLDER = re.compile(
@@ -86,6 +86,10 @@ def pair_folders(
         sorted(entry.name for stem in by_image.keys() - by_mask.keys() for entry in by_image[stem]),
         sorted(entry.name for stem in by_mask.keys() - by_image.keys() for entry in by_mask[stem]),
     )
+
+
+def pairs_with_ucm2(pairs: Iterable[Pair]) -> list[Pair]:
+    return [pair._replace(image=with_ucm2(pair.image)) for pair in pairs]
 
 
 def check_pair(pair: Pair) -> str | None:

@@ -30,6 +30,8 @@ class Photo:
     """The file's own opacity, if any pixel is transparent."""
     padding: Padding = field(default_factory=Padding)
     """The white bands that the file has around these pixels."""
+    ucm2: bytes | None = None
+    """The file of its precomputed contours, if the model reads them."""
 
 
 def decode_photo(data: bytes, preview: int | None = None) -> Photo:

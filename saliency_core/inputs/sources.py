@@ -15,6 +15,7 @@ from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.inputs import names
 from saliency_core.inputs.lists import LISTS, read_list
+from saliency_core.inputs.ucm2_files import ucm2_url
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _WILDCARD = re.compile(r"[*?\[]")
@@ -30,6 +31,8 @@ class Entry(NamedTuple):
     size: int
     stamp: str
     """The time of change or the tag. Empty for a listed file that is missing."""
+    ucm2: str = ""
+    """The URL of the photo's precomputed contours, if the model reads them."""
 
     @property
     def is_tar(self) -> bool:
@@ -67,6 +70,18 @@ def list_inputs(images: files.Location, out: files.Location | None = None) -> It
 def list_pictures(folder: files.Location) -> Iterator[Entry]:
     """The loose pictures below a folder; possibly none."""
     return (entry for entry in _walk(files.absolute(folder), lambda _: False) if not entry.is_tar)
+
+
+def with_ucm2(entry: Entry) -> Entry:
+    """The photo with its contours, so that a change to either is a change to the entry."""
+    if entry.is_tar:
+        raise UsageError(f"A model that reads ucm2 files needs loose photos, not {entry.name}.")
+    if entry.ucm2:
+        return entry
+    url = ucm2_url(entry.url)
+    found = files.stat(url)
+    beside = f"{found.size}:{found.stamp}" if found else "absent"
+    return entry._replace(stamp=entry.stamp and f"{entry.stamp}+{beside}", ucm2=url)
 
 
 def _not_empty(entries: Iterator[Entry], source: str) -> Iterator[Entry]:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from saliency_core.inputs.photos import as_pixels
+from saliency_core.inputs.ucm2_files import read_ucm2_file, ucm2_url
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,11 @@ class Model(ABC):
     id: str
     """Names these exact settings and weights, wherever the model's folder lies."""
     uses_backbone: bool = False
+    reads_ucm2: bool = False
     device: str = "cpu"
 
     @abstractmethod
-    def prepare(self, pixels: np.ndarray) -> Prepared:
+    def prepare(self, pixels: np.ndarray, ucm2: bytes | None = None) -> Prepared:
         """Cut an RGB uint8 photo into regions, on the CPU."""
 
     def deep(self, inputs: Sequence[Any]) -> list[Any]:
@@ -51,7 +53,10 @@ class Model(ABC):
     def assess(self, photo: np.ndarray | Image.Image | str | PathLike[str]) -> Prediction:
         """The map of one photo, with its confidence."""
         pixels = as_pixels(photo)
-        prepared = self.prepare(pixels)
+        ucm2 = None
+        if self.reads_ucm2 and isinstance(photo, str | PathLike):
+            ucm2 = read_ucm2_file(ucm2_url(photo))
+        prepared = self.prepare(pixels, ucm2)
         (deep,) = self.deep([prepared.for_device])
         return self.finish(pixels, prepared.for_finish, deep)
 

@@ -3,12 +3,13 @@
 import hashlib
 import heapq
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from saliency_core.errors import PictureError
 from saliency_core.features import negatives
 from saliency_core.features.basic import Columns, basic_features
 from saliency_core.features.device import resolve_device
@@ -45,8 +46,14 @@ class Segmented:
         return basic_features(self.pixels, self.tree, deep, look.histogram_bins, look.filter_bank)
 
 
-def segment(pixels: np.ndarray, recipe: Recipe) -> Segmented:
+def segment(pixels: np.ndarray, recipe: Recipe, ucm2: bytes | None = None) -> Segmented:
     pixels = shrink(pixels, recipe.regions.pixels)
+    if recipe.reads_ucm2:
+        from saliency_core.regions.ucm import read_ucm, ucm_tree
+
+        if ucm2 is None:
+            raise PictureError("No ucm2: this model reads a file of contours with each photo.")
+        return Segmented(pixels, ucm_tree(read_ucm(ucm2), pixels.shape, recipe.regions.leaves))
     if recipe.regions.contours == "gpb":
         from saliency_core.regions.gpb import contour_tree
 
@@ -76,8 +83,8 @@ class Extractor:
         """The bounded set of photos that training reads, which keep tokens and negatives."""
         return set(heapq.nsmallest(self.recipe.training.max_photos, names, key=name_rank))
 
-    def prepare(self, pixels: np.ndarray, keep_tokens: bool) -> Prepared:
-        views = {"photo": segment(pixels, self.recipe)}
+    def prepare(self, pixels: np.ndarray, keep_tokens: bool, ucm2: bytes | None = None) -> Prepared:
+        views = {"photo": segment(pixels, self.recipe, ucm2)}
         arrays = {}
         if keep_tokens and self.recipe.training.negatives:
             working = views["photo"].pixels
@@ -113,3 +120,8 @@ class Extractor:
                 arrays[f"{name}/tokens"] = distances.tokens
                 arrays[f"{name}/token_scales"] = distances.token_scales
         return arrays
+
+
+def stored_columns(arrays: Mapping[str, np.ndarray], view: str = "photo") -> Columns:
+    names = arrays["columns"].tobytes().decode().split("\n")
+    return dict(zip(names, arrays[f"{view}/rows"].T, strict=True))

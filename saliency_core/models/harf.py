@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import expit
 
+from saliency_core.features.basic import Columns
 from saliency_core.features.device import resolve_device
 from saliency_core.features.messages import DeepDistances
 from saliency_core.features.score import score_features
@@ -54,13 +55,14 @@ class Harf(Model):
         for _, array in sorted(self.arrays().items()):
             digest.update(array.tobytes())
         self.id = f"{self.recipe.name}-{digest.hexdigest()[:12]}"
+        self.reads_ucm2 = self.recipe.reads_ucm2
 
     def arrays(self) -> dict[str, np.ndarray]:
         parts = {"forest": vars(self.forest), "head": self.head_arrays}
         return {f"{part}/{key}": x for part, arrays in parts.items() for key, x in arrays.items()}
 
-    def prepare(self, pixels: np.ndarray) -> Prepared:
-        segmented = segment(pixels, self.recipe)
+    def prepare(self, pixels: np.ndarray, ucm2: bytes | None = None) -> Prepared:
+        segmented = segment(pixels, self.recipe, ucm2)
         return Prepared(segmented, segmented.request(self.recipe))
 
     def deep(self, inputs: Sequence[Any]) -> list[DeepDistances]:
@@ -69,34 +71,39 @@ class Harf(Model):
         return deep_step(self.recipe.backbone, resolve_device(self.device))(inputs, self._head)
 
     def finish(self, pixels: np.ndarray, for_finish: Segmented, deep: DeepDistances) -> Prediction:
-        logits = self.logits(for_finish, deep, self.leaf_logits(for_finish, deep))
-        return Prediction(
-            refinement.full_size_map(logits, for_finish.pixels, pixels, self.recipe.refinement),
-            refinement.expected_iou(expit(logits)),
+        leaves = self.leaf_logits(
+            for_finish.tree, for_finish.features(self.recipe, deep), deep.score
         )
+        return self.paint(pixels, for_finish, leaves, deep.score)
 
-    def leaf_logits(self, segmented: Segmented, deep: DeepDistances) -> np.ndarray:
-        """Eq. 7 for each leaf."""
-        tree = segmented.tree
-        columns = segmented.features(self.recipe, deep)
-        if deep.score is not None:
-            columns |= score_features(tree, columns, deep.score)
+    def leaf_logits(self, tree: Tree, columns: Columns, score: np.ndarray | None) -> np.ndarray:
+        """Eq. 7 for each leaf, from the basic features and the token head's logits."""
+        if score is not None:
+            columns = columns | score_features(tree, columns, score)
         rows = harf_rows(columns, self.columns, tree.parent, self.recipe.hierarchy)
         return (starting_logits(columns, tree.parent) + self.forest(rows)).astype(np.float32)
 
-    def logits(self, segmented: Segmented, deep: DeepDistances, leaves: np.ndarray) -> np.ndarray:
-        return refinement.pixel_logits(segmented.tree, leaves, deep.score, self.recipe.refinement)
+    def paint(
+        self, pixels: np.ndarray, segmented: Segmented, leaves: np.ndarray, score: np.ndarray | None
+    ) -> Prediction:
+        settings = self.recipe.refinement
+        logits = refinement.pixel_logits(segmented.tree, leaves, score, settings)
+        return Prediction(
+            refinement.full_size_map(logits, segmented.pixels, pixels, settings),
+            refinement.expected_iou(refinement.sigmoid(logits)),
+        )
 
-    def trace(self, pixels: np.ndarray) -> Trace:
-        prepared = self.prepare(pixels)
+    def trace(self, pixels: np.ndarray, ucm2: bytes | None = None) -> Trace:
+        prepared = self.prepare(pixels, ucm2)
         (deep,) = self.deep([prepared.for_device])
         segmented = prepared.for_finish
         working, tree = segmented.pixels, segmented.tree
         token_map = None
         if deep.score is not None:
             token_map = resize(expit(deep.score.astype(np.float32)), *tree.leaves.shape)
-        leaf_map = expit(self.leaf_logits(segmented, deep))[tree.leaves]
-        return Trace(working, tree, token_map, leaf_map, self.finish(working, segmented, deep).map)
+        leaves = self.leaf_logits(tree, segmented.features(self.recipe, deep), deep.score)
+        final = self.paint(working, segmented, leaves, deep.score).map
+        return Trace(working, tree, token_map, expit(leaves)[tree.leaves], final)
 
     @cached_property
     def _head(self) -> "TokenHead | None":

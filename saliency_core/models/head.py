@@ -26,13 +26,15 @@ class TokenHead(nn.Module):
         self.near = nn.Conv2d(fine, fine, 3, padding=1)
         self.far = nn.Conv2d(fine, fine, 3, padding=2, dilation=2)
         self.edges = nn.Conv2d(fine, 4, 3, padding=1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, tokens: Tensor, guide: Tensor) -> Tensor:
-        """From (N, G, G, C) tokens and (N, 8G, 8G, 3) bytes to (N, 8G, 8G) logits."""
-        count, grid = tokens.shape[:2]
-        coarse = self.spread(self.blocks(self.embed(tokens))).reshape(count, grid, grid, 4, 4, -1)
-        coarse = coarse.transpose(2, 3).reshape(count, 4 * grid, 4 * grid, -1).permute(0, 3, 1, 2)
+        """From (N, H, W, C) tokens and (N, 8H, 8W, 3) bytes to (N, 8H, 8W) logits."""
+        count, rows, columns = tokens.shape[:3]
+        coarse = self.spread(self.blocks(self.embed(tokens))).unflatten(3, (4, 4, -1))
+        coarse = (
+            coarse.transpose(2, 3).reshape(count, 4 * rows, 4 * columns, -1).permute(0, 3, 1, 2)
+        )
         colour = self.colour(guide.to(tokens.dtype).sub_(115).mul_(1 / 60).permute(0, 3, 1, 2))
         fine = self.near((coarse + colour).relu_()).relu_()
         fine = fine + self.far(fine).relu_()

@@ -76,7 +76,7 @@ class HierarchicalSaliency(Model):
         self.choices = choices or Choices()
         self.id = f"hs-{hashlib.sha256(repr(self.choices).encode()).hexdigest()[:12]}"
 
-    def prepare(self, pixels: np.ndarray) -> Prepared:
+    def prepare(self, pixels: np.ndarray, ucm2: bytes | None = None) -> Prepared:
         trace = self.trace(pixels)
         return Prepared((trace.map, trace.pixels))
 

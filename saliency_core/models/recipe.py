@@ -17,7 +17,7 @@ _PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 
 
 class RegionSettings(Settings):
-    contours: Literal["colour", "gpb"]
+    contours: Literal["colour", "gpb", "ucm2"]
     pixels: int = Field(ge=1024, le=1_000_000)
     leaves: int = Field(ge=2, le=2000)
 
@@ -70,7 +70,7 @@ class TrainingSettings(Settings):
 
 class RefinementSettings(Settings):
     guided: bool
-    detail: float = Field(ge=0, lt=1)
+    detail: float = Field(ge=0, le=1)
     sharpness: float = Field(gt=0, le=100)
 
 
@@ -91,7 +91,13 @@ class Recipe(Settings):
             raise ValueError('token_score needs backbone.pooling = "tokens"')
         if self.backbone.pooling == "crops" and self.backbone.layers:
             raise ValueError("with crops, choose layers through hierarchy.leave_out")
+        if self.reads_ucm2 and self.training.negatives:
+            raise ValueError("negatives have no ucm2 files, so set training.negatives = false")
         return self
+
+    @property
+    def reads_ucm2(self) -> bool:
+        return self.regions.contours == "ucm2"
 
     def changed(self, **changes: Any) -> "Recipe":
         """A copy with other settings, such as `changed(hierarchy={"beta": 4})`."""

@@ -1,6 +1,8 @@
 """From the leaves' scores to a map of the photo's size, and how far to trust it."""
 
 import numpy as np
+from numba import njit
+from scipy.special import logit
 
 from saliency_core.models.recipe import RefinementSettings
 from saliency_core.regions.scaling import guided_enlarge, resize
@@ -19,14 +21,18 @@ def pixel_logits(
 def full_size_map(
     logits: np.ndarray, working_pixels: np.ndarray, pixels: np.ndarray, settings: RefinementSettings
 ) -> np.ndarray:
-    probability = sigmoid(logits, settings.sharpness)
-    if not settings.guided:
-        return resize(probability, *pixels.shape[:2])
-    return guided_enlarge(probability, working_pixels, pixels)
+    if settings.guided:
+        probability = guided_enlarge(sigmoid(logits), working_pixels, pixels)
+    else:
+        probability = resize(sigmoid(logits), *pixels.shape[:2])
+    # Last, so that edges are steep at the photo's size and the filter's faint halo goes.
+    return (
+        probability if settings.sharpness == 1 else _apply(_curve(settings.sharpness), probability)
+    )
 
 
-def sigmoid(logits: np.ndarray, gain: float = 1) -> np.ndarray:
-    return (np.tanh(logits * (gain / 2)) + 1) / 2
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (np.tanh(logits / 2) + 1) / 2
 
 
 def expected_iou(probability: np.ndarray) -> float:
@@ -36,3 +42,17 @@ def expected_iou(probability: np.ndarray) -> float:
     union = chosen.sum() + probability.sum() - overlap
     slack = 0.005 * probability.size
     return float((overlap + slack) / (union + slack))
+
+
+def _curve(sharpness: float) -> np.ndarray:
+    """A table of the curve that multiplies a probability's logit by `sharpness`."""
+    return sigmoid(sharpness * logit(np.linspace(0, 1, 4097, dtype=np.float32)))
+
+
+@njit(cache=True, nogil=True)
+def _apply(curve: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    """In place, as a map can have 200 million pixels."""
+    for y in range(probability.shape[0]):
+        for x in range(probability.shape[1]):
+            probability[y, x] = curve[int(probability[y, x] * (len(curve) - 1) + 0.5)]
+    return probability

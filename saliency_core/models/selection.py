@@ -15,7 +15,9 @@ def name_rank(name: str) -> float:
 
 def validation_names(names: Iterable[str], share: float) -> set[str]:
     """About `share` of the names. As a dataset grows, a photo that trained never joins them."""
-    lowest = sorted(names, key=name_rank)[:MOST_VALIDATION_PHOTOS]
-    return {name for name in lowest if name_rank(name) < share} | set(
+    # Salted, because a large dataset is first cut down to the names of lowest rank.
+    ranks = {name: name_rank(f"validation/{name}") for name in names}
+    lowest = sorted(ranks, key=ranks.__getitem__)[:MOST_VALIDATION_PHOTOS]
+    return {name for name in lowest if ranks[name] < share} | set(
         lowest[:_FEWEST_VALIDATION_PHOTOS]
     )

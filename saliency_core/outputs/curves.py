@@ -1,7 +1,7 @@
-"""Precision-recall and F curves as SVG."""
+"""Curves as SVG."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1
 DASHES = ("none", "7 3", "2 3", "9 3 2 3")
 WIDTH, HEIGHT = 400, 270
 LONGEST_LABEL = 48
+
+Line = tuple[Sequence[float], Sequence[float]]
 
 
 class Axis(NamedTuple):
@@ -29,13 +31,23 @@ def pr_curves(evaluations: Sequence[Evaluation], methods: Sequence[str] = ()) ->
     """With `methods`, a method's place among them gives its colour, the same in every chart."""
     lines = [(each.curves["recall"], each.curves["precision"]) for each in evaluations]
     recall = Axis("Recall", np.linspace(0, 1, 6).tolist())
-    return _chart(lines, _legend(evaluations, methods), recall, "Precision")
+    return _chart(lines, _legend(evaluations, methods), recall, _tenths("Precision", lines))
 
 
 def f_curves(evaluations: Sequence[Evaluation], methods: Sequence[str] = ()) -> str:
     lines = [(range(256), each.curves["pooled_f"]) for each in evaluations]
     threshold = Axis("Threshold", range(0, 256, 51))
-    return _chart(lines, _legend(evaluations, methods), threshold, "F-measure")
+    return _chart(lines, _legend(evaluations, methods), threshold, _tenths("F-measure", lines))
+
+
+def mae_against_beta(by_beta: Mapping[int, Evaluation]) -> str:
+    betas, errors = list(by_beta), [each.figures["mae"] for each in by_beta.values()]
+    hundredths = range(math.floor(min(errors) * 100), math.floor(max(errors) * 100) + 2)
+    up = Axis("MAE", [hundredth / 100 for hundredth in hundredths])
+    legend = [
+        {"label": _shortened(by_beta[betas[0]].dataset), "colour": COLOURS[0], "dash": "none"}
+    ]
+    return _chart([(betas, errors)], legend, Axis("β", betas), up)
 
 
 def svg_uri(svg: str) -> str:
@@ -57,14 +69,12 @@ def _legend(evaluations: Sequence[Evaluation], methods: Sequence[str]) -> list[d
     return legend
 
 
-def _chart(
-    lines: Sequence[tuple[Sequence[float], Sequence[float]]],
-    legend: list[dict[str, str]],
-    across: Axis,
-    title: str,
-) -> str:
+def _tenths(title: str, lines: Sequence[Line]) -> Axis:
     lowest = min(min(heights) for _, heights in lines)
-    up = Axis(title, [tenth / 10 for tenth in range(min(math.floor(lowest * 10), 8), 11)])
+    return Axis(title, [tenth / 10 for tenth in range(min(math.floor(lowest * 10), 8), 11)])
+
+
+def _chart(lines: Sequence[Line], legend: list[dict[str, str]], across: Axis, up: Axis) -> str:
     drawn = [
         {**key, "points": np.column_stack([across.place(x, WIDTH), up.place(y, HEIGHT)])}
         for key, (x, y) in zip(legend, lines, strict=True)

@@ -112,7 +112,7 @@ def read_evaluation(location: files.Location) -> Evaluation:
 def write_comparison(folder: Folder, table: Comparison) -> None:
     curves: dict[str, str] = {}
     for number, dataset in enumerate(table.datasets, 1):
-        stem = f"{number}-" + re.sub(r"\W+", "-", dataset)[:40].strip("-")
+        stem = dataset_stem(number, dataset)
         curves[f"pr_curves-{stem}.svg"] = pr_curves(table.on(dataset), table.methods)
         curves[f"f_curves-{stem}.svg"] = f_curves(table.on(dataset), table.methods)
     folder.write(
@@ -125,6 +125,10 @@ def write_comparison(folder: Folder, table: Comparison) -> None:
             "report.html": comparison_report(table),
         }
     )
+
+
+def dataset_stem(number: int, dataset: str) -> str:
+    return f"{number}-" + re.sub(r"\W+", "-", dataset)[:40].strip("-")
 
 
 def _columns_csv(index: str, columns: Mapping[str, list[float]]) -> str:

@@ -25,8 +25,8 @@ class OutputOptions(Settings):
     background: str | None = None
     """The colour behind a cut-out, which is transparent without one."""
     aspect: str = "1:1"
-    min_share: float = Field(0, ge=0, le=1)
-    min_confidence: float = Field(0, ge=0, le=1)
+    min_share: float = Field(default=0, ge=0, le=1)
+    min_confidence: float = Field(default=0, ge=0, le=1)
 
     @property
     def digest(self) -> str:

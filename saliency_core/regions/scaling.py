@@ -59,7 +59,7 @@ def _moments(saliency: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _fit_lines(moments: np.ndarray, smoothing: float) -> np.ndarray:
+def _fit_lines(moments: np.ndarray, smoothing: np.float32) -> np.ndarray:
     """Ridge regression of the map on colour in each window, by the 3×3 adjugate."""
     height, width, _ = moments.shape
     out = np.empty((height, width, 4), np.float32)

@@ -12,7 +12,7 @@ from saliency_core.regions.watershed import find_root, watershed
 
 # The 8-bit Lab of OpenCV stretches lightness by 2.55. This undoes that, and stresses chroma,
 # which shading and texture disturb less.
-_LAB_WEIGHTS = np.float32([1 / 2.55, 1.5, 1.5])
+_LAB_WEIGHTS = np.array([1 / 2.55, 1.5, 1.5], np.float32)
 
 
 def colour_tree(pixels: np.ndarray, leaf_count: int) -> Tree:

@@ -4,12 +4,14 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import IO, NamedTuple
 
 from saliency_core import files
 from saliency_core.errors import PictureError
 from saliency_core.inputs.photos import Photo, decode_photo
 from saliency_core.inputs.sources import Entry
+from saliency_core.inputs.ucm2_files import read_ucm2_file
 
 _DIGITS = 32
 _LARGEST_PHOTO = 2 << 30
@@ -60,11 +62,12 @@ class Content(NamedTuple):
     data: bytes = b""
     digest: str | None = None
     problem: str = ""
+    ucm2: bytes | None = None
 
     def decode(self) -> Photo:
         if self.problem:
             raise PictureError(self.problem)
-        return decode_photo(self.data)
+        return replace(decode_photo(self.data), ucm2=self.ucm2)
 
 
 def read_photos(entries: Sequence[Entry]) -> Iterator[Content]:
@@ -93,6 +96,7 @@ def _read(entry: Entry) -> Content:
     try:
         with reading(entry):
             data = b"" if empty else files.read_bytes(entry.url)
+            ucm2 = read_ucm2_file(entry.ucm2) if entry.ucm2 else None
     except PictureError as error:
         return Content(problem=str(error))
-    return Content(data, digest_of(data))
+    return Content(data, digest_of(data + ucm2 if ucm2 else data), ucm2=ucm2)

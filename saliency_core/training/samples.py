@@ -7,6 +7,7 @@ import numpy as np
 
 from saliency_core.features.basic import Columns
 from saliency_core.features.negatives import cut
+from saliency_core.models.extraction import stored_columns
 from saliency_core.regions.scaling import resize
 from saliency_core.regions.tree import Tree
 
@@ -54,11 +55,10 @@ def _sample(name: str, arrays: Mapping[str, np.ndarray], view: str, mask: np.nda
     grey = mask.astype(np.uint8) * 255
     areas = np.bincount(leaves.ravel())
     salient = np.bincount(leaves.ravel(), resize(grey, *leaves.shape).ravel()) / 255
-    names = arrays["columns"].tobytes().decode().split("\n")
     for_head = None
     if f"{view}/tokens" in arrays:
         guide = arrays[f"{view}/guide"]
         tokens, scales = arrays[f"{view}/tokens"], arrays[f"{view}/token_scales"]
         for_head = TokenSample(tokens, scales, guide, resize(grey, *guide.shape[:2]))
-    columns = dict(zip(names, arrays[f"{view}/rows"].T, strict=True))
+    columns = stored_columns(arrays, view)
     return Sample(name, leaves, arrays[f"{view}/parent"], columns, areas, salient / areas, for_head)

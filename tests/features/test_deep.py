@@ -155,3 +155,17 @@ def test_a_changed_or_unfit_file_of_weights_is_refused(tmp_path):
 def test_a_layer_that_the_backbone_lacks_is_refused():
     with pytest.raises(UsageError, match="between 1 and 12"):
         TokenBackbone(recipe_with(layers=[13]).backbone, "cpu")
+
+
+@torch.inference_mode()
+def test_int8_is_close_to_float32_and_blind_to_batches_and_threads(monkeypatch):
+    settings = recipe_with().backbone
+    photos = torch.tensor(np.stack([resize(each, 112, 112) for each in (PHOTO, data.coffee())]))
+    expected = torch.cat(TokenBackbone(settings, "cpu")(photos), dim=-1)
+    monkeypatch.delenv("SALIENCY_FLOAT32")
+    found = []
+    for threads, batch in ((1, photos), (2, photos[1:])):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        found.append(torch.cat(TokenBackbone(settings, "cpu")(batch), dim=-1))
+    assert 0.01 < (found[0] - expected).norm() / expected.norm() < 0.2
+    assert torch.equal(found[0][1], found[1][0])

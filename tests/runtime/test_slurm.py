@@ -1,13 +1,16 @@
 """Jobs on a real one-machine Slurm."""
 
+import os
+import subprocess
 import sys
 import threading
 
 import pytest
 
+from corpora import numbered, put, rows
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_flows.runtime.cluster import Cluster
-from services import TESTS, Command, slurm_says, wait_until
+from services import BIN, TESTS, Command, slurm_says, wait_until
 from toy_jobs import Steps, busy_workers, names, run
 
 CPU = '[cpu]\ncores = 2\nmemory = "2GB"\n'
@@ -108,3 +111,13 @@ def test_mistakes_in_the_file(describe, text, message):
 def test_cuda_needs_gpu_jobs(describe):
     with pytest.raises(UsageError, match=r"no \[gpu\] table"):
         Cluster(describe(CPU), device="cuda")
+
+
+def test_the_command_runs_as_a_job_and_starts_jobs_of_its_own(queue, slurm, describe, tmp_path):
+    photos, out = put(tmp_path / "photos", numbered(3)), tmp_path / "out"
+    arguments = "predict", photos, "--out", out, "--model", "hs", "--cluster", describe(CPU)
+    command = "sbatch", "--wait", TESTS.parent / "infra/slurm/driver.sbatch", *arguments
+    env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run(command, cwd=tmp_path, env=env, check=True, timeout=300)
+    assert len(rows(out)) == 3
+    assert "2 workers on Slurm" in next(tmp_path.glob("slurm-*.out")).read_text()

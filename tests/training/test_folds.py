@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from saliency_core.models.extraction import Extractor
 from saliency_core.models.recipe import load_recipe
 from saliency_core.models.selection import validation_names
 from saliency_core.training.samples import Sample, TokenSample, samples_of
@@ -42,3 +44,10 @@ def test_a_photo_that_trained_never_validates_as_the_dataset_grows(count, added)
     before, after = validation_names(names[:count], 0.15), validation_names(names, 0.15)
     assert after & set(names[:count]) <= before
     assert min(300, count * 0.08) <= len(before) <= min(300, count * 0.25)
+
+
+@pytest.mark.parametrize("budget", [200, 1000, 3000])
+def test_a_dataset_cut_down_to_the_budget_keeps_its_validation_share(budget):
+    recipe = load_recipe().changed(training={"max_photos": budget})
+    kept = Extractor(recipe, "cpu").token_photos(map(str, range(20_000)))
+    assert len(validation_names(kept, 0.15)) == pytest.approx(min(300, 0.15 * budget), rel=0.35)

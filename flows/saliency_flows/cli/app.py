@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -29,8 +28,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, name="saliency"
 )
 for _name in COMMANDS:
-    if find_spec(f"saliency_flows.cli.{_name}"):
-        app.command(_name)(import_module(f"saliency_flows.cli.{_name}").command)
+    app.command(_name)(import_module(f"saliency_flows.cli.{_name}").command)
 
 
 def _print_version(asked: bool) -> None:

@@ -26,6 +26,7 @@ def command(
 
     from saliency_core import files
     from saliency_core.inputs.photos import decode_photo
+    from saliency_core.inputs.ucm2_files import read_ucm2_file, ucm2_url
     from saliency_core.models.loading import load_model
     from saliency_core.outputs.explanation import explain
     from saliency_flows.runtime.console import say
@@ -48,6 +49,11 @@ def command(
         raise UsageError("--out would overwrite the photo: choose another file.")
 
     encoded = io.BytesIO()
-    explain(load_model(model, device), pixels).save(encoded, _FORMATS[suffix], quality=92)
+    method = load_model(model, device)
+    try:
+        ucm2 = read_ucm2_file(ucm2_url(photo)) if method.reads_ucm2 else None
+        explain(method, pixels, ucm2).save(encoded, _FORMATS[suffix], quality=92)
+    except PictureError as error:
+        raise UsageError(f"{files.display(photo)}: {error}") from None
     files.write_bytes(out, encoded.getvalue())
     say(f"Wrote {files.display(out)}")

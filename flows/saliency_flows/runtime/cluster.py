@@ -89,6 +89,7 @@ class Cluster:
         """
         if not total:
             return
+        results: Iterator[tuple[int, Result]]
         if self._is_tiny(job, total) and not isolate:
             device = resolve_device(self.device) if job.uses_backbone else "cpu"
             place = f"{device}, in this process"

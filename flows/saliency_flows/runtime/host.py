@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from distributed import Nanny, Scheduler, Security
 
@@ -32,9 +33,9 @@ def credentials(folder: Path) -> Security:
     )
 
 
-async def serve(folder: str, listen: dict[str, str], cpus: int, gpus: list[str]) -> None:
+async def serve(folder: str, listen: dict[str, Any], cpus: int, gpus: list[str]) -> None:
     scratch = Path(folder)
-    common = {
+    common: dict[str, Any] = {
         "protocol": "tls",
         "security": credentials(scratch),
         "dashboard": False,

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from uuid import UUID
 
 import httpx
 from prefect import artifacts
@@ -73,7 +72,7 @@ class _RunLog(APILogHandler):
 class _ProgressArtifacts:
     """One bar for each job. A Prefect server that is briefly away must not stop the work."""
 
-    _artifact: UUID | None = None
+    _artifact: Any = None
     _updated = 0.0
 
     def __call__(self, job: Job, done: int, total: int) -> None:

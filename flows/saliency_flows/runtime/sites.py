@@ -67,7 +67,8 @@ class Site:
 
     def call(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         """Run on the client's event loop. Unlike Dask's blocking calls, this can be given up."""
-        return asyncio.run_coroutine_threadsafe(coroutine, self.client.loop.asyncio_loop)
+        loop: Any = self.client.loop
+        return asyncio.run_coroutine_threadsafe(coroutine, loop.asyncio_loop)
 
     def tend(self, workers: Iterable[str]) -> None:
         """Called often while a job runs, with the workers' names, to replace any that have gone."""

@@ -136,7 +136,9 @@ class _Run:
 
     def _test_on(self, name: str, model: str) -> Evaluation:
         pairing, given = self.plan.tests[name], self.plan.test_sets[name]
-        images, masks = locate_dataset(given.dataset) if given.dataset else (given.images, given.masks)
+        images, masks = (
+            locate_dataset(given.dataset) if given.dataset else (given.images, given.masks)
+        )
         assert masks
         _name_some(f"Masks of {name} without a photo, left out", pairing.without_image)
         folder = self._url("test", name)
@@ -179,4 +181,5 @@ class _Run:
 
 def _name_some(what: str, names: list[str]) -> None:
     if names:
-        say(f"{what}: {len(names):,} ({', '.join(names[:_NAMED])}{', …' if names[_NAMED:] else ''}).")
+        shown = ", ".join(names[:_NAMED]) + (", …" if names[_NAMED:] else "")
+        say(f"{what}: {len(names):,} ({shown}).")

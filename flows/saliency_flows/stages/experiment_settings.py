@@ -1,14 +1,14 @@
 """The TOML file that describes an experiment."""
 
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from saliency_core import files
-from saliency_core.inputs.pairs import Pairing, find_pairs
+from saliency_core.inputs.pairs import Pairing, find_pairs, pairs_with_ucm2
 from saliency_core.inputs.sources import list_inputs
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.models.recipe import Recipe, built_in_recipes, load_recipe
@@ -107,30 +107,35 @@ def load_experiment(file: files.Location) -> Experiment:
         return dataset.model_copy(update={key: located(place) for key, place in places.items()})
 
     out, train, predict = located(settings.out), settings.train, settings.predict
-    model = None
-    if not train:
+    model = recipe = None
+    if train:
+        recipe = load_recipe(located(train.recipe, built_in_recipes()))
+        reads_ucm2 = recipe.reads_ucm2
+    else:
         model = resolve_model(located(settings.model or "default", _BUILT_IN_MODELS))
-        load_model(model, "cpu")
+        reads_ucm2 = load_model(model, "cpu").reads_ucm2
     if predict:
         predict = predict.model_copy(update={"images": located(predict.images)})
         next(list_inputs(predict.images, out))
+    validation = train.validation if train else None
     test_sets = {name: placed(dataset) for name, dataset in settings.test.items()}
     return Experiment(
         out=out,
         model=model,
-        recipe=load_recipe(located(train.recipe, built_in_recipes())) if train else None,
-        train=_pairing(placed(train)) if train else None,
-        validation=_pairing(placed(train.validation)) if train and train.validation else None,
-        tests={name: _pairing(dataset) for name, dataset in test_sets.items()},
+        recipe=recipe,
+        train=_pairing(placed(train), reads_ucm2) if train else None,
+        validation=_pairing(placed(validation), reads_ucm2) if validation else None,
+        tests={name: _pairing(dataset, reads_ucm2) for name, dataset in test_sets.items()},
         test_sets=test_sets,
         predict=predict,
     )
 
 
-def _pairing(given: Dataset) -> Pairing:
-    return find_pairs(
+def _pairing(given: Dataset, reads_ucm2: bool) -> Pairing:
+    found = find_pairs(
         given.dataset, images=given.images, masks=given.masks, mask_suffix=given.mask_suffix
     )
+    return replace(found, pairs=pairs_with_ucm2(found.pairs)) if reads_ucm2 else found
 
 
 def _relative_to(folder: str, place: str) -> str:

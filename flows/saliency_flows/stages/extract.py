@@ -9,7 +9,7 @@ from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.inputs.names import split_suffix
 from saliency_core.inputs.pairs import locate_dataset, pair_folders
-from saliency_core.inputs.sources import Entry, list_pictures
+from saliency_core.inputs.sources import Entry, list_pictures, with_ucm2
 from saliency_core.models.extraction import Extractor
 from saliency_core.models.recipe import Recipe, load_recipe
 from saliency_core.store.batches import batched, overlapped
@@ -70,7 +70,7 @@ def extract(
     if isinstance(photos, str | os.PathLike):
         photos, chosen = dataset_photos(os.fspath(photos), None, None, "", recipe)
         token_photos = chosen if token_photos is None else token_photos
-    entries = list(photos)
+    entries = list(map(with_ucm2, photos) if recipe.reads_ucm2 else photos)
     if not entries:
         raise UsageError("There are no photos to extract.")
     extractor = Extractor(recipe, "cpu")

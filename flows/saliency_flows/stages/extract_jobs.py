@@ -99,7 +99,8 @@ class ExtractJob(_StoreJob, Job[list[Wanted], Extracted]):
         extractor = _extractor(self.recipe, "cpu")
 
         def prepare(item: tuple[Wanted, Content]) -> tuple[Any, Any]:
-            prepared = extractor.prepare(item[1].decode().pixels, item[0].tokens)
+            photo = item[1].decode()
+            prepared = extractor.prepare(photo.pixels, item[0].tokens, photo.ucm2)
             return prepared.for_finish, prepared.for_device
 
         outcomes = work.steps(

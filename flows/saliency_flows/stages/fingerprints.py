@@ -33,7 +33,9 @@ def as_read(pairs: Sequence[Pair], cluster: Cluster) -> list[list[str | None]]:
     entries = [entry for pair in pairs for entry in (pair.image, pair.mask)]
     job = _Digesting(entries[0])
     digests: dict[str, str | None] = {}
-    for found in cluster.run(job, batched(entries, cluster.shard_size(job, len(entries))), len(entries)):
+    for found in cluster.run(
+        job, batched(entries, cluster.shard_size(job, len(entries))), len(entries)
+    ):
         digests |= found
     return [[pair.name, digests[pair.image.url], digests[pair.mask.url]] for pair in pairs]
 

@@ -43,7 +43,7 @@ class ModelJob(Job[Shard, Result]):
         return _model(self.reference, self.model_id, device)
 
     def _prepare(self, photo: Photo) -> tuple[Any, Any]:
-        prepared = self._model().prepare(photo.pixels)
+        prepared = self._model().prepare(photo.pixels, photo.ucm2)
         return (photo, prepared.for_finish), prepared.for_device
 
     def _finish(self, kept: Any, deep: Any) -> tuple[Photo, Prediction]:

@@ -7,7 +7,7 @@ from os import PathLike
 
 from saliency_core import files
 from saliency_core.errors import UsageError
-from saliency_core.inputs.sources import Entry, list_inputs
+from saliency_core.inputs.sources import Entry, list_inputs, with_ucm2
 from saliency_core.models.base import Model
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.outputs.options import OutputOptions
@@ -67,6 +67,8 @@ def predict(
     if not first:
         raise UsageError("There are no photos to predict.")
     method = load_model(reference, "cpu")
+    if method.reads_ucm2:
+        first, entries = [with_ucm2(entry) for entry in first], map(with_ucm2, entries)
     check_replaceable(out, report)
 
     with Lease(out) as lease:

@@ -36,7 +36,7 @@ class Training:
 
 def retrain(plan: Experiment, state: str, cluster: Cluster) -> Training:
     """Bring `models/` up to date. `state` is a file that records each step once it is done."""
-    assert plan.train and plan.recipe
+    assert plan.recipe
     models, recipe = files.join(plan.out, "models"), plan.recipe.model_dump(mode="json")
     last = Training(**read_document(state) or {})
     if last.model and not _is_whole(files.join(models, last.model)):
@@ -71,7 +71,8 @@ def retrain(plan: Experiment, state: str, cluster: Cluster) -> Training:
 
 def _without_leaks(plan: Experiment, cluster: Cluster) -> tuple[list[Pair], list[Pair], str]:
     """The pairs to train on and to validate on. Neither may hold a test photo."""
-    assert plan.train and plan.recipe
+    assert plan.train
+    assert plan.recipe
     pairs, validation = plan.train.pairs, plan.validation.pairs if plan.validation else []
     leaks = ""
     if plan.tests:
@@ -79,7 +80,9 @@ def _without_leaks(plan: Experiment, cluster: Cluster) -> tuple[list[Pair], list
         found = find_leaks(pairs + validation, tests, cluster=cluster)
         say(leaks := found.describe())
         kept = set(found.kept)
-        pairs, validation = ([pair for pair in each if pair in kept] for each in (pairs, validation))
+        pairs, validation = (
+            [pair for pair in each if pair in kept] for each in (pairs, validation)
+        )
     if not plan.validation:
         share = plan.recipe.training.validation_share
         held_out = validation_names((pair.name for pair in pairs), share)
@@ -107,7 +110,12 @@ def _train(
         files.remove(files.join(folder, "model.json"))
         save_model(read_model(incoming, "cpu"), folder)
     files.remove_tree(incoming)
-    return Training(summary.model_id, summary.metrics["max_f"], [pair.name for pair in summary.validation], failures=summary.failures)
+    return Training(
+        summary.model_id,
+        summary.metrics["max_f"],
+        [pair.name for pair in summary.validation],
+        failures=summary.failures,
+    )
 
 
 def _record(models: str, verdict: Verdict, photos: int) -> None:

@@ -9,14 +9,13 @@ import cv2
 from saliency_core import files
 from saliency_core.errors import PictureError, UsageError
 from saliency_core.inputs.masks import decode_mask
-from saliency_core.inputs.pairs import Pair
-from saliency_core.inputs.photos import decode_photo
+from saliency_core.inputs.pairs import Pair, pairs_with_ucm2
 from saliency_core.inputs.sources import Entry
 from saliency_core.metrics.photo import PhotoScores, score_photo
 from saliency_core.metrics.totals import Totals
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.store.batches import batched
-from saliency_core.store.content import reading
+from saliency_core.store.content import read_photos, reading
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.jobs import Work
 from saliency_flows.stages.model_jobs import ModelJob
@@ -28,6 +27,8 @@ def score_model(
     """The model's figures. Pairs that cannot be used are left out, the same ones for any model."""
     reference = resolve_model(model)
     method = load_model(reference, "cpu")
+    if method.reads_ucm2:
+        pairs = pairs_with_ucm2(pairs)
     job = _Scoring(reference, method.id, pairs[0].image, method.uses_backbone)
     shards = batched(pairs, cluster.shard_size(job, len(pairs)))
     totals = sum(cluster.run(job, shards, len(pairs)), Totals.of([], resamples=0))
@@ -45,12 +46,12 @@ class _Scoring(ModelJob[Sequence[Pair], Totals]):
 
     def run(self, shard: Sequence[Pair], work: Work) -> Totals:
         outcomes = work.steps(
-            shard,
-            lambda pair: pair.name,
-            lambda pair: self._prepare(decode_photo(_read(pair.image))),
-            self._score,
+            zip(shard, read_photos([pair.image for pair in shard]), strict=True),
+            lambda item: item[0].name,
+            lambda item: self._prepare(item[1].decode()),
+            lambda item, kept, deep: self._score(item[0], kept, deep),
         )
-        scores = [(pair.name, out) for pair, out in outcomes if isinstance(out, PhotoScores)]
+        scores = [(pair.name, out) for (pair, _), out in outcomes if isinstance(out, PhotoScores)]
         return Totals.of(scores, resamples=0)
 
     def check(self) -> None:
@@ -59,12 +60,8 @@ class _Scoring(ModelJob[Sequence[Pair], Totals]):
 
     def _score(self, pair: Pair, kept: Any, deep: Any) -> PhotoScores:
         saliency = self._finish(kept, deep)[1].map
-        mask = decode_mask(_read(pair.mask))
+        with reading(pair.mask):
+            mask = decode_mask(files.read_bytes(pair.mask.url))
         if mask.shape != saliency.shape:
             raise PictureError("Mask of another size.")
         return score_photo(cv2.convertScaleAbs(saliency, alpha=255), mask)
-
-
-def _read(entry: Entry) -> bytes:
-    with reading(entry):
-        return files.read_bytes(entry.url)

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow
+
 from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.features.device import resolve_device
@@ -87,6 +89,7 @@ def train(
     with step_bars() as on_progress:
         model = fit(recipe, training, held_out, provenance(chosen), device, on_progress)
     del training, held_out
+    pyarrow.system_memory_pool().release_unused()  # else the allocator keeps the samples' gigabytes
     save_model(model, out)
 
     pairs = chosen.roles["validation"]

@@ -1,0 +1,51 @@
+"""`saliency reproduce`."""
+
+from typing import Annotated
+
+import typer
+
+from saliency_flows.cli.options import (
+    ClusterOption,
+    Device,
+    DeviceOption,
+    WorkersOption,
+    exit_if_failed,
+    run_stage,
+)
+
+
+def command(
+    train: Annotated[str, typer.Option(metavar="DATASET", help="The pairs to train on.")],
+    test: Annotated[list[str], typer.Option(metavar="DATASET...", help="The sets to report on.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder or URL to write to.")],
+    # An option takes one value, so the datasets after the first arrive here.
+    more_tests: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    recipe: Annotated[
+        str, typer.Option(metavar="NAME|FILE", help="The recipe that every row varies.")
+    ] = "harf2-paper",
+    photos: Annotated[
+        int, typer.Option(min=10, metavar="N", help="How many pairs to train and validate on.")
+    ] = 300,
+    workers: WorkersOption = None,
+    cluster: ClusterOption = None,
+    device: DeviceOption = Device.auto,
+) -> None:
+    """Run the experiments of the HARF and HS papers. A second run does only what is left."""
+    from saliency_core import files
+    from saliency_flows.runtime.console import say
+    from saliency_flows.stages.reproduce import reproduce
+
+    summary = run_stage(
+        reproduce,
+        train,
+        [*test, *(more_tests or ())],
+        out,
+        recipe=recipe,
+        photos=photos,
+        workers=workers,
+        cluster=cluster,
+        device=device,
+    )
+    print(summary.describe(), end="")
+    say(f"Tables and figures: {files.display(out)}")
+    exit_if_failed(summary.failures, len(summary.failures))

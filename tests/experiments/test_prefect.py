@@ -1,0 +1,166 @@
+"""`run`, `schedule` and the flows, against real Prefect, Dask and S3 servers."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import httpx
+import pytest
+from PIL import Image
+
+from corpora import numbered, put, rows
+from saliency_core import files
+from services import TESTS, Command, dask_cluster, saliency, wait_until
+from support import copy_pairs, require
+
+PLAN = """
+out = "out"
+train = { dataset = "train", recipe = "tiny.toml" }
+test = { sod = "sod" }
+"""
+NIGHTLY = 'out = "out"\nmodel = "hs"\npredict = { images = "photos" }\n'
+
+
+@pytest.fixture
+def api(prefect_url, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", f"{prefect_url}/api")
+
+    def post(path, **body):
+        answer = httpx.post(f"{prefect_url}/api/{path}", json=body, trust_env=False, timeout=60)
+        return answer.raise_for_status().json()
+
+    return post
+
+
+@pytest.fixture
+def nightly(tmp_path):
+    put(tmp_path / "photos", numbered(3))
+    return put(tmp_path, {"nightly.toml": NIGHTLY.encode()}) / "nightly.toml"
+
+
+def test_run_brings_its_own_servers_and_leaves_none(nightly):
+    command = saliency("run", nightly)
+    assert "Starting a temporary Prefect server" in command.stderr
+    assert len(rows(nightly.parent / "out")) == 3
+    command.assert_nothing_left()
+
+
+def test_a_killed_run_leaves_no_server(nightly):
+    with Command("run", nightly) as command:
+        wait_until(lambda: command.family("uvicorn"), "its server")
+        command.process.kill()
+        command.assert_nothing_left()
+
+
+def test_the_whole_experiment_on_s3_with_workers_that_share_no_folder(
+    api, s3_url, s3_server, tmp_path
+):
+    given = tmp_path / "given"
+    copy_pairs("duts-train", 10, given / "train")
+    for path in sorted(copy_pairs("sod", 3, given / "sod").glob("*/*"))[::3]:
+        Image.open(path).resize((240, 160)).save(
+            given / "train" / path.parent.name / f"leak{path.suffix}"
+        )
+    shutil.copy(TESTS / "tiny.toml", given)
+    (given / "plan.toml").write_text(PLAN)
+    for found in files.walk(given):
+        files.write_bytes(files.join(s3_url, found.name), files.read_bytes(found.url))
+    shutil.rmtree(given)
+
+    hide = 'mount -t tmpfs none "$0" && exec "$@"'
+    apart = ("unshare", "--map-root-user", "--mount", "sh", "-c", hide, tmp_path)
+    require(subprocess.run([*apart, "true"]).returncode == 0, "needs mount namespaces")
+    with dask_cluster() as servers:
+        servers.add_worker("apart", prefix=apart)
+        arguments = "run", f"{s3_url}/plan.toml", "--cluster", servers.address
+        command = saliency(*arguments, cwd=tmp_path, env={"TMPDIR": str(tmp_path)})
+
+    assert "in a test set too: 1 of 11 photos (leak is sod/" in command.stderr
+    metrics = json.loads(files.read_bytes(f"{s3_url}/out/test/sod/metrics.json"))
+    assert metrics["images"] == 3
+    assert f"max_f        {metrics['max_f']:.4f}" in command.stdout
+    stored = {found.name: files.read_bytes(found.url) for found in files.walk(f"{s3_url}/out")}
+    assert {"report.html", "models/current", f"models/{metrics['method']}/model.json"} <= set(
+        stored
+    )
+
+    recorded = {
+        kind: api(f"{kind}/filter") for kind in ("flow_runs", "task_runs", "logs", "artifacts")
+    }
+    assert {each["type"] for each in recorded["artifacts"]} == {"progress", "markdown", "image"}
+    assert {"train", "predict sod", "evaluate sod"} <= {
+        each["name"].rpartition("-")[0] for each in recorded["task_runs"]
+    }
+    everything = [*stored.values(), json.dumps(recorded).encode(), command.stderr.encode()]
+    assert not any(s3_server.secret.encode() in each for each in everything)
+
+
+def test_single_steps_are_flows_from_the_command_and_from_python(api, nightly):
+    photos, out = nightly.parent / "photos", nightly.parent / "out"
+    saliency("predict", photos / "000.jpg", "--out", out, "--model", "hs")
+    program = "import sys, saliency_flows as s; print(s.evaluate(*sys.argv[1:]).evaluation.images)"
+    assert saliency(out, out / "maps", program=(sys.executable, "-c", program)).stdout == "1\n"
+    for name in ("saliency-predict", "saliency-evaluate"):
+        (run,) = api("flow_runs/filter", flows={"name": {"any_": [name]}})
+        assert run["state_type"] == "COMPLETED"
+
+
+def test_a_schedule_predicts_what_is_new_and_its_runs_do_not_overlap(api, nightly, tmp_path):
+    (traps := tmp_path / "traps").mkdir()
+    put(tmp_path / "photos", {"002.jpg": numbered(3)["002.jpg"] + b"GATE"})
+    env = {
+        "PYTHONPATH": str(TESTS / "traps"),
+        "TRAP_FOLDER": str(traps),
+        "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+    }
+    later = datetime.now(ZoneInfo("Asia/Tokyo")) + timedelta(hours=12)
+    options = "--cron", f"30 {later.hour} * * *", "--timezone", "Asia/Tokyo", "--workers", 1
+    with Command("schedule", nightly, *options, env=env) as command:
+        (deployment,) = wait_until(lambda: api("deployments/filter"), "the deployment")
+
+        def runs():
+            return api("flow_runs/filter", deployments={"id": {"any_": [deployment["id"]]}})
+
+        def start():
+            return api(f"deployments/{deployment['id']}/create_flow_run")["id"]
+
+        def outcome(run):
+            def final():
+                state = next(each["state_type"] for each in runs() if each["id"] == run)
+                return state in ("COMPLETED", "CANCELLED", "FAILED", "CRASHED") and state
+
+            return wait_until(final, "the run to end")
+
+        first = start()
+        wait_until(lambda: list(traps.glob("waiting-*")), "the first run to be under way")
+        assert outcome(start()) == "CANCELLED"
+        (traps / "open").touch()
+        assert outcome(first) == "COMPLETED"
+
+        put(tmp_path / "photos", {"003.jpg": numbered(4)["003.jpg"]})
+        wait_until(lambda: not command.family("prefect.flow_engine"), "the first run's process")
+        assert outcome(start()) == "COMPLETED"
+        assert "1 computed, 3 already done" in command.stderr
+
+        planned = wait_until(lambda: [each for each in runs() if each["auto_scheduled"]], "a plan")
+        due = datetime.fromisoformat(planned[0]["expected_start_time"])
+        assert f"{due.astimezone(ZoneInfo('Asia/Tokyo')):%H:%M}" == f"{later:%H}:30"
+        command.process.send_signal(signal.SIGTERM)
+        command.wait(30)
+        assert "Traceback" not in command.stderr, command.stderr
+        command.assert_nothing_left()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--cron", "nightly"), "not a cron expression"),
+        (("--cron", "0 2 * * *", "--timezone", "Mars"), "not a time zone"),
+    ],
+)
+def test_a_bad_schedule_is_refused(nightly, options, message):
+    assert message in saliency("schedule", nightly, *options, status=2).stderr

@@ -1,0 +1,127 @@
+"""The shipped model, on real photos."""
+
+import os
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from skimage import data
+
+from corpora import InProcess, put, rows
+from saliency_core import load_model
+from saliency_core.features.weights import pinned
+from saliency_core.inputs.pairs import find_pairs
+from saliency_core.models.recipe import load_recipe
+from saliency_core.outputs.encoding import encode_png
+from saliency_core.outputs.options import OutputOptions
+from saliency_core.regions.scaling import resize
+from saliency_flows.stages.predict import predict
+from saliency_flows.stages.scoring import score_model
+from services import saliency
+from support import shared
+
+RANDOM = np.random.default_rng(0)
+NOTHING = {
+    "white": np.full((300, 400, 3), 255, np.uint8),
+    "black": np.zeros((300, 400, 3), np.uint8),
+    "red": np.full((400, 300, 3), (200, 30, 30), np.uint8),
+    "gradient": np.tile(np.linspace(0, 255, 400).astype(np.uint8), (300, 1)),
+    "noise": RANDOM.integers(0, 256, (300, 400, 3), np.uint8),
+    "brick": data.brick(),
+    "grass": data.grass(),
+    "gravel": data.gravel(),
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return load_model("default", "cpu")
+
+
+def test_it_was_made_by_the_committed_recipe(model):
+    recipe = load_recipe("default")
+    assert model.recipe == recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
+
+
+def test_its_figures_on_a_fixed_sample_hold():
+    pairs = find_pairs(shared("duts-val")).pairs[:30]
+    figures = score_model("default", pairs, cluster=InProcess(device="cpu"))
+    expected = {"max_f": 0.0, "mae": 0.0, "s_measure": 0.0}
+    assert {key: figures[key] for key in expected} == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("name", NOTHING)
+def test_a_picture_of_nothing_gives_a_dark_map(model, name):
+    assert (model.predict(NOTHING[name]) > 0.5).mean() <= 0.02
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3), (30, 20_000), (20_000, 1)])
+def test_any_shape_gives_a_map_of_that_shape(model, shape):
+    found = model.assess(resize(data.astronaut(), *shape))
+    assert (found.map.shape, found.map.dtype) == (shape, np.float32)
+    assert 0 <= found.map.min() <= found.map.max() <= 1
+    assert 0 <= found.confidence <= 1
+
+
+def test_the_edge_of_a_large_photo_is_placed_at_its_own_size(model):
+    disc = cv2.circle(np.zeros((1800, 2400), np.uint8), (1200, 900), 500, 1, -1) > 0
+    photo = np.where(disc[..., None], (220, 40, 30), (200, 215, 230)).astype(np.uint8)
+    wrong = np.abs(model.predict(photo) - disc) > 0.25
+    # Enlarging a perfect map, without the photo's help, would miss by over two pixels.
+    assert wrong.sum() / (2 * np.pi * 500) < 1
+
+
+def test_confidence_reaches_the_table_and_can_limit_what_is_written(model, tmp_path):
+    photos = {"a.png": data.astronaut(), "b.png": data.rocket()}
+    sure = {name: model.assess(photo).confidence for name, photo in photos.items()}
+    put(tmp_path / "in", {name: encode_png(photo) for name, photo in photos.items()})
+    options = OutputOptions(min_confidence=np.mean(list(sure.values())))
+    predict(tmp_path / "in", tmp_path / "out", cluster=InProcess(), options=options)
+    found = {name: row["confidence"] for name, row in rows(tmp_path / "out").items()}
+    assert found == pytest.approx(sure, abs=1e-3)
+    assert [path.name for path in (tmp_path / "out/maps").iterdir()] == [max(sure, key=sure.get)]
+
+
+def test_one_worker_two_and_none_write_the_same_bytes(tmp_path):
+    photos = sorted((shared("sod") / "images").iterdir())[:4]
+    corpus = put(tmp_path / "in", {path.name: path.read_bytes() for path in photos})
+    for workers in (1, 2):
+        saliency(
+            "predict",
+            corpus,
+            "--out",
+            tmp_path / str(workers),
+            "--workers",
+            workers,
+            "--device",
+            "cpu",
+        )
+    predict(corpus, tmp_path / "0", cluster=InProcess())
+    maps = [
+        {path.name: path.read_bytes() for path in (tmp_path / folder / "maps").iterdir()}
+        for folder in "012"
+    ]
+    assert len(maps[0]) == 4
+    assert maps[0] == maps[1] == maps[2]
+
+
+def test_fetched_weights_serve_a_machine_without_internet_and_nothing_reports_usage(tmp_path):
+    saliency("fetch", "default", "--to", tmp_path / "weights")
+    (home := tmp_path / "home").mkdir()
+    env = {
+        key: value
+        for key, value in os.environ.items()
+        if not key.startswith(("HF_", "ORT_", "XDG_"))
+    }
+    env.pop("CI", None)  # ONNX Runtime would stay quiet for that reason alone
+    env |= {"HOME": str(home), "HF_HUB_OFFLINE": "1", "SALIENCY_WEIGHTS": str(tmp_path / "weights")}
+    program = (
+        "import sys, saliency_core, skimage.data\n"
+        "found = saliency_core.load_model('default', 'cpu').predict(skimage.data.astronaut())\n"
+        "assert found[300, 200] > 0.9 and found[100, 480] < 0.1\n"
+        "assert not {'prefect', 'dask', 'distributed', 'zarr'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], env=env, check=True)
+    assert not list(home.rglob("*onnxruntime*"))  # where its telemetry keeps a device id
