@@ -1,4 +1,9 @@
+import os
+
 from hypothesis import settings
+
+# Tests share their cores, and OpenMP threads that spin would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 pytest_plugins = ["services"]
 

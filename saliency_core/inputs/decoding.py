@@ -159,7 +159,7 @@ def _ends_early(picture: Image.Image, data: bytes) -> bool:
 
 def _why_unidentified(head: bytes) -> str:
     if head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and "HEIF" not in _formats():
-        return "Unsupported format: HEIC needs `pip install 'saliency-flows[heic]'`."
+        return "Unsupported format: HEIC needs the heic extra, or `pip install pillow-heif`."
     for name in _formats():
         accepts = Image.OPEN[name][1]
         if accepts and len(head) > 1 and accepts(head) is True:

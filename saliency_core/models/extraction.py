@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from saliency_core.errors import PictureError
-from saliency_core.features import negatives
 from saliency_core.features.basic import Columns, basic_features
 from saliency_core.features.device import resolve_device
 from saliency_core.features.messages import CropRequest, DeepDistances, TokenRequest
 from saliency_core.features.requests import crop_request, token_request
+from saliency_core.features.views import extra_views
 from saliency_core.features.weights import pinned
 from saliency_core.models.base import Prepared
 from saliency_core.models.recipe import Recipe
@@ -25,9 +25,6 @@ from saliency_core.regions.ward import colour_tree
 
 FEATURES_VERSION = 1
 """Changes whenever the same recipe would give other features."""
-
-_CORNER_SHARE = 0.2
-_BLANK_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def segment(pixels: np.ndarray, recipe: Recipe, ucm2: bytes | None = None) -> Se
 class Extractor:
     """Makes what the feature store holds of a photo: all that training needs but the mask.
 
-    Arrays are named `view/array`. The view is `photo`, or a negative made from it.
+    Arrays are named `view/array`. The view is `photo`, or another made from it.
     """
 
     def __init__(self, recipe: Recipe, device: str = "auto") -> None:
@@ -75,26 +72,20 @@ class Extractor:
             recipe.regions.model_dump(),
             recipe.appearance.model_dump(),
             self.recipe.backbone.model_dump(exclude={"file"}),
-            recipe.training.negatives,
+            recipe.training.extra_views,
         ]
         self.digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]
 
     def token_photos(self, names: Iterable[str]) -> set[str]:
-        """The bounded set of photos that training reads, which keep tokens and negatives."""
+        """The bounded set of photos that training reads, which keep tokens and extra views."""
         return set(heapq.nsmallest(self.recipe.training.max_photos, names, key=name_rank))
 
     def prepare(self, pixels: np.ndarray, keep_tokens: bool, ucm2: bytes | None = None) -> Prepared:
         views = {"photo": segment(pixels, self.recipe, ucm2)}
         arrays = {}
-        if keep_tokens and self.recipe.training.negatives:
-            working = views["photo"].pixels
-            random = np.random.default_rng(list(hashlib.sha256(working.tobytes()).digest()))
-            if random.random() < _CORNER_SHARE:
-                picture, box = negatives.corner(working, random)
-                views["corner"], arrays["corner/box"] = segment(picture, self.recipe), np.array(box)
-            if random.random() < _BLANK_SHARE:
-                picture = negatives.blank(working.shape[0], working.shape[1], random)
-                views["blank"] = segment(picture, self.recipe)
+        if keep_tokens and self.recipe.training.extra_views:
+            for name, picture, box in extra_views(views["photo"].pixels):
+                views[name], arrays[f"{name}/box"] = segment(picture, self.recipe), np.array(box)
         requests = [view.request(self.recipe, keep_tokens) for view in views.values()]
         for name, request in zip(views, requests, strict=True):
             if keep_tokens and isinstance(request, TokenRequest):

@@ -64,7 +64,7 @@ class TrainingSettings(Settings):
     max_photos: int = Field(ge=10)
     max_rows: int = Field(ge=1000)
     validation_share: float = Field(gt=0, le=0.5)
-    negatives: bool
+    extra_views: bool
     seed: int = Field(ge=0, lt=2**31)
 
 
@@ -91,8 +91,8 @@ class Recipe(Settings):
             raise ValueError('token_score needs backbone.pooling = "tokens"')
         if self.backbone.pooling == "crops" and self.backbone.layers:
             raise ValueError("with crops, choose layers through hierarchy.leave_out")
-        if self.reads_ucm2 and self.training.negatives:
-            raise ValueError("negatives have no ucm2 files, so set training.negatives = false")
+        if self.reads_ucm2 and self.training.extra_views:
+            raise ValueError("extra views have no ucm2 files, so set training.extra_views = false")
         return self
 
     @property

@@ -6,7 +6,6 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from saliency_core import files
 from saliency_core.metrics.levels import Stretch
 from saliency_core.metrics.totals import FIGURES, RESAMPLES, SIZE_GROUPS
 from saliency_core.outputs.comparison import FLAG, USUAL_FIGURES, Comparison
@@ -47,17 +46,6 @@ def evaluation_report(
         colours=ERROR_COLOURS,
         **_SHARED,
     )
-
-
-def write_report(
-    url: files.Location,
-    evaluations: Sequence[Evaluation],
-    *,
-    title: str | None = None,
-    notes: Sequence[str] = (),
-) -> None:
-    """One page for one or more test sets."""
-    files.write_bytes(url, evaluation_report(evaluations, title, notes).encode(errors="replace"))
 
 
 def comparison_report(table: Comparison) -> str:

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from saliency_core.features.basic import Columns
-from saliency_core.features.negatives import cut
+from saliency_core.features.views import cut
 from saliency_core.models.extraction import stored_columns
 from saliency_core.regions.scaling import resize
 from saliency_core.regions.tree import Tree
+
+_LEAST_CLOSE_SHARE = 0.05
+"""With less of the subject than this, something else may well be a close-up's subject."""
 
 
 @dataclass
@@ -24,7 +27,7 @@ class TokenSample:
 
 @dataclass
 class Sample:
-    """A photo, or a negative made from it."""
+    """A photo, or another view made from it."""
 
     photo: str
     leaves: np.ndarray
@@ -41,11 +44,15 @@ class Sample:
 
 
 def samples_of(name: str, arrays: Mapping[str, np.ndarray], mask: np.ndarray) -> Iterator[Sample]:
-    """The photo itself, then those of its negatives that hold no part of the subject."""
+    """The photo itself, then its other views where the mask leaves no doubt about them."""
     yield _sample(name, arrays, "photo", mask)
     nothing = np.zeros((1, 1), bool)
     if "corner/box" in arrays and not cut(mask, tuple(arrays["corner/box"])).any():
         yield _sample(name, arrays, "corner", nothing)
+    if "close/box" in arrays:
+        part = cut(mask, tuple(arrays["close/box"]))
+        if part.mean() >= _LEAST_CLOSE_SHARE:
+            yield _sample(name, arrays, "close", part)
     if "blank/rows" in arrays:
         yield _sample(name, arrays, "blank", nothing)
 

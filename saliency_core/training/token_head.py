@@ -1,7 +1,6 @@
 """Training the token head, and scoring photos with heads that never saw them."""
 
 import itertools
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,11 +19,10 @@ from saliency_core.training.samples import Sample, TokenSample
 _BATCH = 8
 _LEARNING_RATE = 2e-3
 _WARM_UP = 0.1
-_SMALLEST_CROP = 0.65
 
 
 def assign_folds(samples: Sequence[Sample], folds: int) -> list[int]:
-    """Even folds, in which a photo's negatives stay with it. Flips are made within a fold."""
+    """Even folds, in which a photo's views stay with it. Flips are made within a fold."""
     photos = sorted({sample.photo for sample in samples}, key=name_rank)
     fold_of = {photo: index % folds for index, photo in enumerate(photos)}
     return [fold_of[sample.photo] for sample in samples]
@@ -67,7 +65,7 @@ def train_heads(
                 return
         with torch.no_grad():
             for index in np.flatnonzero(fold_of == fold):
-                logits, _ = _forward(heads[fold], [tokens[index]], device)
+                logits, _ = _forward(heads[fold], [tokens[index]], device, flip=False)
                 scores[index] = logits[0].half().cpu().numpy()
 
     threads = torch.get_num_threads()
@@ -95,8 +93,8 @@ def _descend(
         position = (step + 0.5) / steps
         rate = _LEARNING_RATE * min(position / _WARM_UP, (1 - position) / (1 - _WARM_UP))
         optimiser.param_groups[0]["lr"] = rate
-        batch = _varied([examples[index] for index in itertools.islice(order, _BATCH)], random)
-        logits, target = _forward(head, batch, device)
+        batch = [examples[index] for index in itertools.islice(order, _BATCH)]
+        logits, target = _forward(head, batch, device, flip=random.random() < 0.5)
         optimiser.zero_grad()
         _loss(logits, target).backward()
         torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0, foreach=True)
@@ -104,26 +102,11 @@ def _descend(
         yield
 
 
-def _varied(batch: Sequence[TokenSample], random: np.random.Generator) -> list[TokenSample]:
-    """Crops of one size, half of them mirrored. The tokens are cut, not computed again."""
-    grid = len(batch[0].tokens)
-    size = random.integers(math.ceil(_SMALLEST_CROP * grid), grid + 1, 2)
-
-    def vary(sample: TokenSample) -> TokenSample:
-        corner, direction = random.integers(grid - size + 1), random.choice([-1, 1])
-
-        def cut(array: np.ndarray) -> np.ndarray:
-            (top, left), (bottom, right) = np.array([corner, corner + size]) * len(array) // grid
-            return array[top:bottom, left:right][:, ::direction]
-
-        return TokenSample(cut(sample.tokens), sample.scales, cut(sample.guide), cut(sample.target))
-
-    return [vary(sample) for sample in batch]
-
-
-def _forward(head: TokenHead, batch: Sequence[TokenSample], device: str) -> tuple[Tensor, Tensor]:
+def _forward(
+    head: TokenHead, batch: Sequence[TokenSample], device: str, flip: bool
+) -> tuple[Tensor, Tensor]:
     def stacked(arrays: Iterator[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.stack(list(arrays))).to(device)
+        return torch.from_numpy(np.stack([x[:, ::-1] if flip else x for x in arrays])).to(device)
 
     # Float16 gradients would need scaling, so a GPU trains in float32.
     dtype = fast_dtype(device) if device == "cpu" else torch.float32

@@ -14,8 +14,8 @@ from saliency_core.outputs.evaluation_report import (
     BEST,
     ERROR_COLOURS,
     WORST,
+    evaluation_report,
     example_pictures,
-    write_report,
 )
 from saliency_flows.stages.compare import compare
 from scoring import evaluated, save, write_pairs
@@ -63,7 +63,7 @@ def test_reports_show_names_as_text_and_fit_wide_and_narrow_screens(tmp_path):
     second = evaluated(maps, masks, tmp_path / "two", method="m" * 90, dataset="d" * 90)
     third = evaluated(maps, masks, tmp_path / "three", method=SCRIPT, dataset="second set")
     compare([tmp_path / name for name in ("one", "two", "three")], tmp_path / "compared")
-    write_report(tmp_path / "run.html", [second, third], title="An experiment", notes=[SCRIPT])
+    (tmp_path / "run.html").write_text(evaluation_report([second, third], notes=[SCRIPT]))
     pages = [tmp_path / name for name in ("one/report.html", "run.html", "compared/report.html")]
 
     seen = in_chromium(pages, (1280, 360), tmp_path)

@@ -30,8 +30,11 @@ def api(prefect_url, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", f"{prefect_url}/api")
 
     def post(path, **body):
-        answer = httpx.post(f"{prefect_url}/api/{path}", json=body, trust_env=False, timeout=60)
-        return answer.raise_for_status().json()
+        def answered():
+            answer = httpx.post(f"{prefect_url}/api/{path}", json=body, trust_env=False, timeout=60)
+            return answer.status_code != 503 and answer  # SQLite is busy
+
+        return wait_until(answered, "Prefect").raise_for_status().json()
 
     return post
 

@@ -191,7 +191,7 @@ def test_heic_without_its_extra_says_what_to_install(tmp_path):
         "from saliency_core.inputs.photos import as_pixels; as_pixels(sys.argv[1])"
     )
     done = subprocess.run([sys.executable, "-c", code, tmp_path / "a.heic"], capture_output=True)
-    assert b"saliency-flows[heic]" in done.stderr
+    assert b"pillow-heif" in done.stderr
 
 
 @pytest.mark.parametrize(

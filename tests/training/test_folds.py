@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from saliency_core.features.views import close_up
 from saliency_core.models.extraction import Extractor
 from saliency_core.models.recipe import load_recipe
 from saliency_core.models.selection import validation_names
@@ -36,6 +37,19 @@ def test_a_corner_is_a_negative_only_while_its_mask_is_empty():
     assert photo.shares.tolist() == [0, 0, 0, 0, 1]
     assert not corner.shares.any()
     assert len(list(samples_of("a", arrays, FIVE_LEAVES.leaves == 0))) == 1
+
+
+def test_a_close_up_is_labelled_by_the_part_of_the_mask_that_it_shows():
+    mask = np.zeros((90, 120), bool)
+    mask[30:70, 40:90] = True
+    picture, box = close_up(np.dstack([mask * np.uint8(255)] * 3), np.random.default_rng(1))
+    leaves = (picture[..., 0] > 128).astype(np.uint16)
+    view = {"leaves": leaves, "parent": np.array([2, 2, 2]), "rows": np.zeros((3, 1))}
+    arrays = {f"{name}/{key}": x for name in ("photo", "close") for key, x in view.items()}
+    arrays |= {"columns": np.frombuffer(b"x", np.uint8), "close/box": np.array(box)}
+    _, close = samples_of("a", arrays, mask)
+    assert close.shares == pytest.approx([0, 1], abs=0.02)
+    assert len(list(samples_of("a", arrays, np.zeros_like(mask)))) == 1
 
 
 @given(st.integers(100, 3000), st.integers(1, 3000))

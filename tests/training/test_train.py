@@ -69,7 +69,7 @@ def test_contrasts_carry_what_properties_alone_do_not(tmp_path):
         backbone={"size": 168},
         regions={"leaves": 60, "pixels": 30_000},
         regressor={"trees": 120},
-        training={"negatives": False},
+        training={"extra_views": False},
     )
     pairs, tests = (find_pairs(shared(name)).pairs for name in ("duts-train", "duts-val"))
 

@@ -1,8 +1,12 @@
-"""Pictures with no subject, made from a photo without looking at its mask.
+"""More pictures to train on, made from a photo without looking at its mask.
 
-Every photo in a saliency dataset has a subject, so a model that never saw these would find one
-in anything. Whether a corner really is empty is decided in training, from the mask of the day.
+Every photo in a saliency dataset has a subject, mostly whole and in the middle. Corners and blanks
+teach that there may be none. Close-ups teach that a subject cut by the frame is still one. What a
+view shows is decided in training, from the mask of the day.
 """
+
+import hashlib
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
@@ -11,6 +15,17 @@ from saliency_core.regions.scaling import resize
 
 Box = tuple[float, float, float, float]
 """Top, bottom, left and right, as shares of the photo's height and width."""
+
+
+def extra_views(pixels: np.ndarray) -> Iterator[tuple[str, np.ndarray, Box]]:
+    """The few views that fall to this photo, by a draw that its content seeds."""
+    random = np.random.default_rng(list(hashlib.sha256(pixels.tobytes()).digest()))
+    if random.random() < 0.12:
+        yield "corner", *corner(pixels, random)
+    if random.random() < 0.12:
+        yield "close", *close_up(pixels, random)
+    if random.random() < 0.04:
+        yield "blank", blank(pixels.shape[0], pixels.shape[1], random), (0, 1, 0, 1)
 
 
 def corner(pixels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, Box]:
@@ -24,6 +39,14 @@ def corner(pixels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray,
         return resize(piece, height, width), box
     padding = ((0, height - piece.shape[0]), (0, width - piece.shape[1]), (0, 0))
     return np.pad(piece, padding, mode="symmetric"), box
+
+
+def close_up(pixels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, Box]:
+    """A part that reaches from a corner of the photo to about its middle, enlarged."""
+    tall, wide = random.uniform(0.45, 0.7, 2)
+    top, left = random.choice([0, 1 - tall]), random.choice([0, 1 - wide])
+    box = (top, top + tall, left, left + wide)
+    return resize(cut(pixels, box), *pixels.shape[:2]), box
 
 
 def cut(picture: np.ndarray, box: Box) -> np.ndarray:
