@@ -32,13 +32,11 @@ _SHARED = {
 }
 
 
-def evaluation_report(
-    evaluations: Sequence[Evaluation], title: str | None = None, notes: Sequence[str] = ()
-) -> str:
+def evaluation_report(evaluations: Sequence[Evaluation], notes: Sequence[str] = ()) -> str:
     first = evaluations[0]
     return render_page(
         "evaluation.html",
-        title=title or f"{first.method} on {', '.join(each.dataset for each in evaluations)}",
+        title=f"{first.method} on {', '.join(each.dataset for each in evaluations)}",
         evaluations=evaluations,
         notes=notes,
         usual=USUAL_FIGURES,
