@@ -14,11 +14,13 @@ from saliency_core.features.precision import fast_dtype
 from saliency_core.models.head import TokenHead
 from saliency_core.models.recipe import TokenScoreSettings
 from saliency_core.models.selection import name_rank
+from saliency_core.training.augmentation import stacked, varied
 from saliency_core.training.samples import Sample, TokenSample
 
 _BATCH = 8
-_LEARNING_RATE = 2e-3
+_LEARNING_RATE = 3e-3
 _WARM_UP = 0.1
+_IOU_WEIGHT = 2
 
 
 def assign_folds(samples: Sequence[Sample], folds: int) -> list[int]:
@@ -65,7 +67,7 @@ def train_heads(
                 return
         with torch.no_grad():
             for index in np.flatnonzero(fold_of == fold):
-                logits, _ = _forward(heads[fold], [tokens[index]], device, flip=False)
+                logits = _forward(heads[fold], stacked([tokens[index]]), device)
                 scores[index] = logits[0].half().cpu().numpy()
 
     threads = torch.get_num_threads()
@@ -93,28 +95,24 @@ def _descend(
         position = (step + 0.5) / steps
         rate = _LEARNING_RATE * min(position / _WARM_UP, (1 - position) / (1 - _WARM_UP))
         optimiser.param_groups[0]["lr"] = rate
-        batch = [examples[index] for index in itertools.islice(order, _BATCH)]
-        logits, target = _forward(head, batch, device, flip=random.random() < 0.5)
+        batch = varied([examples[index] for index in itertools.islice(order, _BATCH)], random)
+        target = torch.from_numpy(batch.target).to(device) / 255
         optimiser.zero_grad()
-        _loss(logits, target).backward()
+        _loss(_forward(head, batch, device), target).backward()
         torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0, foreach=True)
         optimiser.step()
         yield
 
 
-def _forward(
-    head: TokenHead, batch: Sequence[TokenSample], device: str, flip: bool
-) -> tuple[Tensor, Tensor]:
-    def stacked(arrays: Iterator[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.stack([x[:, ::-1] if flip else x for x in arrays])).to(device)
-
+def _forward(head: TokenHead, batch: TokenSample, device: str) -> Tensor:
+    tokens, scales, guide = (
+        torch.from_numpy(x).to(device) for x in (batch.tokens, batch.scales, batch.guide)
+    )
     # Float16 gradients would need scaling, so a GPU trains in float32.
     dtype = fast_dtype(device) if device == "cpu" else torch.float32
-    scales = torch.tensor(np.stack([x.scales for x in batch]), dtype=dtype, device=device)
-    tokens = stacked(x.tokens for x in batch).to(dtype).mul_(scales[:, None, None])
+    tokens = tokens.to(dtype).mul_(scales.to(dtype))
     with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-        logits = head(tokens, stacked(x.guide for x in batch))
-    return logits.float(), stacked(x.target for x in batch) / 255
+        return head(tokens, guide).float()
 
 
 def _loss(logits: Tensor, target: Tensor) -> Tensor:
@@ -124,4 +122,4 @@ def _loss(logits: Tensor, target: Tensor) -> Tensor:
     union = (probability + target).sum(dim=(1, 2)) - overlap
     # An empty mask has no IoU.
     missed = (1 - overlap / (union + 1)) * (target.amax(dim=(1, 2)) > 0)
-    return F.binary_cross_entropy_with_logits(logits, target) + missed.mean()
+    return F.binary_cross_entropy_with_logits(logits, target) + _IOU_WEIGHT * missed.mean()

@@ -1,0 +1,45 @@
+"""Batches for the token head, varied so that it cannot learn its photos by heart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from saliency_core.training.samples import TokenSample
+
+_CHANNELS_DROPPED = 0.4
+
+
+def stacked(samples: Sequence[TokenSample]) -> TokenSample:
+    """One sample whose arrays have a batch axis, and whose scales broadcast over its tokens."""
+    return TokenSample(
+        np.stack([x.tokens for x in samples]),
+        np.stack([x.scales for x in samples])[:, None, None],
+        np.stack([x.guide for x in samples]),
+        np.stack([x.target for x in samples]),
+    )
+
+
+def varied(samples: Sequence[TokenSample], random: np.random.Generator) -> TokenSample:
+    """A batch that may be mirrored or spliced, and lacks some of its channels."""
+    batch = stacked([_mirrored(x) for x in samples] if random.random() < 0.5 else samples)
+    kept = random.random(batch.scales.shape) >= _CHANNELS_DROPPED
+    batch.scales = batch.scales * kept / (1 - _CHANNELS_DROPPED)
+    if random.random() < 0.5:
+        columns = batch.tokens.shape[2]
+        _splice(batch, int(random.integers(columns // 3, columns - columns // 3 + 1)))
+    return batch
+
+
+def _mirrored(sample: TokenSample) -> TokenSample:
+    return TokenSample(
+        sample.tokens[:, ::-1], sample.scales, sample.guide[:, ::-1], sample.target[:, ::-1]
+    )
+
+
+def _splice(batch: TokenSample, seam: int) -> None:
+    """Pass what is right of the seam on to the next picture. Few photos have two subjects."""
+    columns = batch.tokens.shape[2]
+    batch.scales = batch.scales.repeat(columns, axis=2)
+    for array in (batch.tokens, batch.scales, batch.guide, batch.target):
+        right = array[:, :, seam * array.shape[2] // columns :]
+        right[:] = np.roll(right, 1, axis=0)
