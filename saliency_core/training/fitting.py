@@ -12,6 +12,7 @@ from saliency_core.models.harf import Harf
 from saliency_core.models.recipe import Recipe
 from saliency_core.models.rows import chosen_columns
 from saliency_core.training.boosting import boost, draw_table, to_forest
+from saliency_core.training.memory import release_freed_memory
 from saliency_core.training.samples import Sample
 
 Progress = Callable[[str, float], None]
@@ -57,4 +58,5 @@ def _add_scores(
     for sample, logits in zip((*training, *validation), scores, strict=True):
         sample.columns |= score_features(sample.tree(), sample.columns, logits)
         sample.for_head = None
+    release_freed_memory()
     return head.arrays()

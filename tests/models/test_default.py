@@ -48,7 +48,7 @@ def test_it_was_made_by_the_committed_recipe(model):
 def test_its_figures_on_a_fixed_sample_hold():
     pairs = find_pairs(shared("duts-val")).pairs[:30]
     figures = score_model("default", pairs, cluster=InProcess(device="cpu"))
-    expected = {"max_f": 0.0, "mae": 0.0, "s_measure": 0.0}
+    expected = {"max_f": 0.974, "mae": 0.023, "s_measure": 0.953}
     assert {key: figures[key] for key in expected} == pytest.approx(expected, abs=0.005)
 
 

@@ -79,4 +79,4 @@ def test_contrasts_carry_what_properties_alone_do_not(tmp_path):
         return score_model(out, tests[:40], cluster=InProcess())["max_f"]
 
     without = recipe.changed(hierarchy={"leave_out": ["local/*", "border/*"]})
-    assert max_f(without) < 0.0 < max_f(recipe)
+    assert max_f(without) < 0.9 < max_f(recipe)

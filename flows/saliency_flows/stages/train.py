@@ -8,8 +8,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow
-
 from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.features.device import resolve_device
@@ -18,6 +16,7 @@ from saliency_core.inputs.pairs import Pair
 from saliency_core.models.recipe import Recipe, load_recipe
 from saliency_core.models.storage import check_destination, save_model
 from saliency_core.training.fitting import Progress, fit
+from saliency_core.training.memory import release_freed_memory
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.console import say
 from saliency_flows.runtime.progress import progress
@@ -89,7 +88,7 @@ def train(
     with step_bars() as on_progress:
         model = fit(recipe, training, held_out, provenance(chosen), device, on_progress)
     del training, held_out
-    pyarrow.system_memory_pool().release_unused()  # else the allocator keeps the samples' gigabytes
+    release_freed_memory()
     save_model(model, out)
 
     pairs = chosen.roles["validation"]
