@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from saliency_core import files
 from saliency_core.errors import SaliencyError, UsageError
-from saliency_core.inputs.names import printable
+from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, printable
 from saliency_core.outputs.options import KINDS
 from saliency_core.outputs.subject import Box
 
@@ -63,6 +63,19 @@ def read_results(out: files.Location) -> Iterator[pa.RecordBatch]:
     for found in files.list_dir(files.join(out, "results")):
         if found.name.endswith(".parquet") and not found.name.startswith("."):
             yield from _read_file(found.url)
+
+
+def models_of(maps: str) -> str:
+    """The ids of the models that made these maps, or "" if `predict` did not write them."""
+    out = files.parent(maps)
+    if maps != files.join(out, OUTPUT_FOLDERS["map"]):
+        return ""
+    if not files.exists(files.join(out, OUTPUT_MARKER)):
+        return ""
+    models: set[str] = set()
+    for rows in read_results(out):
+        models.update(rows["model"].filter(rows["map"].is_valid()).unique().to_pylist())
+    return " + ".join(sorted(models))
 
 
 def _read_file(url: str) -> Iterator[pa.RecordBatch]:

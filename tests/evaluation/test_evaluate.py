@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from oracle import oracle_figures
-from saliency_core import files
+from saliency_core import files, load_model
 from saliency_core.errors import UsageError
 from saliency_core.inputs.scored_folders import name_of
 from saliency_core.metrics.totals import FIGURES
@@ -183,11 +183,14 @@ def test_suffixes_pair_files_and_change_no_interval(tmp_path):
 
 
 def test_maps_may_be_a_predict_output_and_masks_a_dataset(tmp_path):
-    dataset, out = copy_pairs("duts-val", 3, tmp_path / "val"), tmp_path / "hs"
+    dataset, out = copy_pairs("duts-val", 3, tmp_path / "val"), tmp_path / "mine"
     saliency("predict", dataset / "images", "--out", out, "--model=hs", "--save=map,mask")
     evaluation = evaluated(out, dataset)
-    assert (evaluation.method, evaluation.dataset, evaluation.images) == ("hs", "val", 3)
+    assert evaluation.method == load_model("hs").id
+    assert (evaluation.dataset, evaluation.images) == ("val", 3)
     assert evaluation == evaluated(out / "maps", dataset / "masks")
+    shutil.rmtree(out / "results")  # as during the first run
+    assert evaluated(out, dataset).method == "mine"
     shutil.rmtree(out / "maps")
     with pytest.raises(UsageError, match="--save map"):
         evaluated(out, dataset)

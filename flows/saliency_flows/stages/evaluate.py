@@ -19,6 +19,7 @@ from saliency_core.outputs.escaping import one_line
 from saliency_core.outputs.evaluation import Evaluation, Example, Group
 from saliency_core.outputs.evaluation_files import EVALUATION_FILES, Folder, write_evaluation
 from saliency_core.outputs.evaluation_report import BEST, WORST, example_pictures
+from saliency_core.outputs.results import models_of
 from saliency_core.store.batches import batched
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.stages.evaluate_job import Fetched, Scored, ScoreJob
@@ -54,13 +55,14 @@ def evaluate(
     folder = None if out is None else Folder(out, "evaluation")
     if folder:
         folder.check(EVALUATION_FILES)
+    dataset = dataset or name_of(masks)
+    method = method or models_of(maps) or name_of(maps, besides=dataset)
 
     totals, rows, failures = _score(pairing.pairs, cluster)
     worst, best = _examples(rows, pairing.pairs, photos) if folder else ([], [])
-    dataset = dataset or name_of(masks)
     resampled = {key: values.tolist() for key, values in totals.resampled().items()}
     evaluation = Evaluation(
-        method=method or name_of(maps, besides=dataset),
+        method=method,
         dataset=dataset,
         images=totals.count(),
         figures=totals.figures(),
