@@ -6,6 +6,7 @@ from typing import Any
 
 import lightgbm
 import numpy as np
+from scipy.special import expit
 
 from saliency_core.errors import UsageError
 from saliency_core.models.forest import Forest
@@ -57,7 +58,7 @@ def draw_table(
 def boost(
     training: Table, validation: Table, recipe: Recipe, on_progress: Callable[[float], None]
 ) -> lightgbm.Booster:
-    """Add trees until the loss on `validation` stops falling."""
+    """Add trees until the error on `validation` stops falling."""
     settings = recipe.regressor
     is_adaboost = settings.loss == "exponential"
     parameters = {
@@ -83,7 +84,7 @@ def boost(
         dataset,
         settings.trees,
         valid_sets=[_dataset(validation, dataset)],
-        feval=_log_loss if is_adaboost else None,
+        feval=_absolute_error if is_adaboost else None,
         callbacks=[
             lightgbm.early_stopping(settings.patience, verbose=False),
             lambda state: on_progress((state.iteration + 1) / settings.trees),
@@ -108,7 +109,6 @@ def _exponential_gradients(scores: np.ndarray, dataset: Any) -> tuple[np.ndarray
     return -signs * loss, loss
 
 
-def _log_loss(scores: np.ndarray, dataset: Any) -> tuple[str, float, bool]:
-    """It has the exponential loss's minimum, and is less ruled by a few mislabelled leaves."""
-    signs = 2 * dataset.get_label() - 1
-    return "log_loss", float(np.logaddexp(0, -2 * signs * scores).mean()), False
+def _absolute_error(scores: np.ndarray, dataset: Any) -> tuple[str, float, bool]:
+    """Of Eq. 8. AdaBoost's maps go on improving long after its loss on held-out leaves rises."""
+    return "mae", float(np.abs(expit(scores) - dataset.get_label()).mean()), False

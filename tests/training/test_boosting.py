@@ -23,8 +23,9 @@ def table(seed, count=4000):
     return Table(rows, labels * 1.0, np.ones(count), np.zeros(count))
 
 
-def boosted(loss):
-    settings = {"loss": loss, "feature_share": 1, "tree_leaves": 3, "learning_rate": 0.2}
+def boosted(loss, trees=400):
+    settings = {"feature_share": 1, "tree_leaves": 3, "learning_rate": 0.2}
+    settings |= {"loss": loss, "trees": trees}
     return boost(table(0), table(1), load_recipe().changed(regressor=settings), lambda _: None)
 
 
@@ -47,9 +48,16 @@ def test_the_papers_regressor_takes_majority_labels_of_pure_regions():
 def test_each_loss_finds_its_known_minimum(loss, factor):
     # The log odds minimise cross-entropy, and half of them the exponential loss.
     rows = table(2).rows
-    scores = to_forest(boosted(loss))(rows)
+    scores = to_forest(boosted(loss, trees=25))(rows)
     assert scores[rows[:, 2] > 0].mean() == pytest.approx(factor * np.log(9), rel=0.12)
     assert scores[rows[:, 2] < 0].mean() == pytest.approx(factor * np.log(0.25), rel=0.12)
+
+
+def test_adaboost_stops_on_the_error_of_its_sigmoid():
+    booster, held_out = boosted("exponential"), table(1)
+    saliency = 1 / (1 + np.exp(-to_forest(booster)(held_out.rows)))
+    error = np.abs(saliency - held_out.labels).mean()
+    assert booster.best_score["valid_0"] == pytest.approx({"mae": error})
 
 
 def test_the_forest_is_lightgbms_up_to_the_best_round():
