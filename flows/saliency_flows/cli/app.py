@@ -1,5 +1,7 @@
 """The `saliency` command."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -58,6 +60,10 @@ def _stop(number: int, _frame: object) -> None:
 
 
 def main() -> None:
+    # Imports make a million lasting objects. Searching them for garbage, again and again and once
+    # more at exit, would be a third of a small job.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # Commands say what matters themselves. Prefect's own log still goes to its server.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     for number in (signal.SIGINT, signal.SIGTERM):
