@@ -60,8 +60,8 @@ def _stop(number: int, _frame: object) -> None:
 
 
 def main() -> None:
-    # Imports make a million lasting objects. Searching them for garbage, again and again and once
-    # more at exit, would be a third of a small job.
+    # Imports make some 300,000 lasting objects. Searching them for garbage, again and again and
+    # once more at exit, would be a third of a small job.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     # Commands say what matters themselves. Prefect's own log still goes to its server.
