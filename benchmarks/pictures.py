@@ -18,15 +18,15 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from saliency_core import files
 from saliency_core.inputs.masks import decode_map
 from saliency_core.inputs.pairs import find_pairs
 from saliency_core.inputs.photos import as_pixels, decode_photo
+from saliency_core.io import files
 from saliency_core.models.base import Prediction
-from saliency_core.outputs.cutout import cut_out
-from saliency_core.outputs.encoding import encode_png
-from saliency_core.outputs.options import output_options
-from saliency_core.outputs.rendering import render_photo
+from saliency_core.rendering.cutout import cut_out
+from saliency_core.rendering.encoding import encode_png
+from saliency_core.rendering.options import output_options
+from saliency_core.rendering.pictures import render_photo
 
 LEAST_SPEEDUP = 2
 TILE = (400, 300)

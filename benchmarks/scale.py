@@ -70,13 +70,13 @@ def run(corpus, out):
 def plan(title, source, out, pretend_done_like=None):
     """Do what the driver does, with no worker. Only this process's peak is reported."""
     from saliency_core import load_model
+    from saliency_core.inputs.content import sighting
     from saliency_core.inputs.sources import list_inputs
-    from saliency_core.outputs.options import OutputOptions
-    from saliency_core.store.batches import batched
-    from saliency_core.store.content import sighting
-    from saliency_core.store.lease import Lease
-    from saliency_core.store.planning import Plan
-    from saliency_core.store.publishing import publish
+    from saliency_core.io.batches import batched
+    from saliency_core.io.lease import Lease
+    from saliency_core.ledger.planning import Plan
+    from saliency_core.ledger.publishing import publish
+    from saliency_core.rendering.options import OutputOptions
 
     def planned(source, lease):
         model = load_model("hs").id

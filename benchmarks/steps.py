@@ -22,12 +22,12 @@ from yardstick import yardstick_seconds
 
 from saliency_core.features.backbone import TokenBackbone
 from saliency_core.features.deep import DeepStep
+from saliency_core.inputs.content import Content
 from saliency_core.inputs.sources import list_inputs
+from saliency_core.io.batches import batched
 from saliency_core.models.extraction import Segmented
 from saliency_core.models.harf import Harf
 from saliency_core.models.head import TokenHead
-from saliency_core.store.batches import batched
-from saliency_core.store.content import Content
 from saliency_flows.stages.predict import predict
 
 STEPS = {

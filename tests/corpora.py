@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 from skimage import data
 
-from saliency_core import files
+from saliency_core.io import files
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.jobs import Work
 

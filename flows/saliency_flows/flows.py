@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from pydantic import BaseModel
 
-from saliency_core import files
+from saliency_core.io import files
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.journal import hide_expected_tracebacks, journal, publish_figures
 from saliency_flows.runtime.prefect_server import prefect_api

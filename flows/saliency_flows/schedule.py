@@ -18,9 +18,9 @@ from prefect.server.schemas.schedules import CronSchedule
 from prefect.settings import PREFECT_UI_URL
 from prefect.types.entrypoint import EntrypointType
 
-from saliency_core import files
 from saliency_core.errors import SaliencyError, UsageError
-from saliency_core.store.content import digest_of
+from saliency_core.inputs.content import digest_of
+from saliency_core.io import files
 from saliency_flows.flows import experiment
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.console import say

@@ -12,7 +12,7 @@ from saliency_core.features import dinov2
 from saliency_core.features.networks import IMAGENET, build_stages, normalise, read_weights
 from saliency_core.features.precision import fast_dtype, uses_int8
 from saliency_core.features.requests import CELL
-from saliency_core.models.recipe import BackboneSettings
+from saliency_core.recipes.recipe import BackboneSettings
 
 
 class TokenBackbone:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from saliency_core.features.networks import IMAGENET, build_classifier, normalise
 from saliency_core.features.precision import fast_dtype
-from saliency_core.models.recipe import BackboneSettings
+from saliency_core.recipes.recipe import BackboneSettings
 from saliency_core.regions.scaling import resize
 
 _ALEXNET_LAYERS = (*(f"features.{n}" for n in (2, 5, 7, 9, 12)), "classifier.2", "classifier.5")

@@ -19,7 +19,7 @@ from saliency_core.features.messages import (
     TokenRequest,
     WeightedSums,
 )
-from saliency_core.models.recipe import BackboneSettings
+from saliency_core.recipes.recipe import BackboneSettings
 
 Head = Callable[[Tensor, Tensor], Tensor]
 # On the CPU a batch is no faster, and alone a photo cannot be affected by its batch.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from saliency_core.errors import UsageError
 from saliency_core.features.weights import locate_weights
-from saliency_core.models.recipe import BackboneSettings
+from saliency_core.recipes.recipe import BackboneSettings
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 

@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from saliency_core.models.recipe import BackboneSettings
+from saliency_core.recipes.recipe import BackboneSettings
 
 # The only backbone whose accuracy in int8 has been measured.
 _INT8_BACKBONE = "vit_small_patch14_dinov2.lvd142m"

@@ -4,9 +4,9 @@ import hashlib
 import os
 from pathlib import Path
 
-from saliency_core import files
 from saliency_core.errors import UsageError
-from saliency_core.models.recipe import BackboneSettings
+from saliency_core.io import files
+from saliency_core.recipes.recipe import BackboneSettings
 
 WEIGHTS_VARIABLE = "SALIENCY_WEIGHTS"
 _ALEXNET = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"

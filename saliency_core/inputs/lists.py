@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import IO
 
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.inputs.names import PICTURES, TARS, split_suffix
+from saliency_core.io import files
 
 LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".parquet")
 _MOST_TITLE_LINES = 20

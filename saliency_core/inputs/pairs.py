@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from saliency_core import files
 from saliency_core.errors import PictureError, UsageError
 from saliency_core.inputs.decoding import displayed_size
 from saliency_core.inputs.names import READABLE, is_system_folder, split_suffix
 from saliency_core.inputs.sources import Entry, list_pictures, with_ucm2
+from saliency_core.io import files
 
 _IMAGE_FOLDER = re.compile(r"(.*[-_ ])?(images?|imgs?|im|photos?|jpegimages|rgb)", re.IGNORECASE)
 _MASK_FOLDER = re.compile(

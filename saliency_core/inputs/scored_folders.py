@@ -4,11 +4,11 @@ import re
 from collections.abc import Container
 from contextlib import suppress
 
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, split_suffix
 from saliency_core.inputs.pairs import Pair, Pairing, locate_dataset, pair_folders
 from saliency_core.inputs.sources import list_pictures
+from saliency_core.io import files
 
 _ROLE = re.compile(
     r"(^|[-_ ])((saliency[-_ ]?|sal)?maps?|preds?|predictions?|results?|masks?|gts?"

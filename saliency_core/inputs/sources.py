@@ -11,11 +11,11 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.inputs import names
 from saliency_core.inputs.lists import LISTS, read_list
 from saliency_core.inputs.ucm2_files import ucm2_url
+from saliency_core.io import files
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _WILDCARD = re.compile(r"[*?\[]")

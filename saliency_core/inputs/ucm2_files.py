@@ -1,8 +1,8 @@
 """Where a user's precomputed contours lie, for recipes with `regions.contours = "ucm2"`."""
 
-from saliency_core import files
 from saliency_core.errors import PictureError
 from saliency_core.inputs.names import split_suffix
+from saliency_core.io import files
 
 _LARGEST_FILE = 1 << 30
 

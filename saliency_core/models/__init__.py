@@ -1,1 +1,1 @@
-"""The methods, their recipes, their training and their files."""
+"""The methods, and their files."""

@@ -17,8 +17,8 @@ from saliency_core.features.requests import crop_request, token_request
 from saliency_core.features.views import extra_views
 from saliency_core.features.weights import pinned
 from saliency_core.models.base import Prepared
-from saliency_core.models.recipe import Recipe
 from saliency_core.models.selection import name_rank
+from saliency_core.recipes.recipe import Recipe
 from saliency_core.regions.scaling import shrink
 from saliency_core.regions.tree import Tree
 from saliency_core.regions.ward import colour_tree

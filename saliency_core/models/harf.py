@@ -18,8 +18,8 @@ from saliency_core.models import refinement
 from saliency_core.models.base import Model, Prediction, Prepared
 from saliency_core.models.extraction import Segmented, segment
 from saliency_core.models.forest import Forest
-from saliency_core.models.recipe import Recipe
 from saliency_core.models.rows import harf_rows, starting_logits
+from saliency_core.recipes.recipe import Recipe
 from saliency_core.regions.scaling import resize
 from saliency_core.regions.tree import Tree
 

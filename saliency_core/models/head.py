@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from saliency_core.models.recipe import TokenScoreSettings
+from saliency_core.recipes.recipe import TokenScoreSettings
 
 _CONTEXT_GRID = 9
 _FINE_CHANNELS = 8

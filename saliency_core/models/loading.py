@@ -18,7 +18,7 @@ def resolve_model(model: str | PathLike[str]) -> str:
     """A reference that means the same model on every worker for the whole run."""
     if model in _NAMES:
         return str(model)
-    from saliency_core import files
+    from saliency_core.io import files
     from saliency_core.models.storage import read_versioned
 
     url = files.absolute(model)

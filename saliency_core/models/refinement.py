@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from scipy.special import logit
 
-from saliency_core.models.recipe import RefinementSettings
+from saliency_core.recipes.recipe import RefinementSettings
 from saliency_core.regions.scaling import guided_enlarge, resize
 from saliency_core.regions.tree import Tree
 

@@ -9,7 +9,7 @@ from scipy.special import logit
 from saliency_core.errors import UsageError
 from saliency_core.features.basic import Columns
 from saliency_core.features.stacking import harf_nodes
-from saliency_core.models.recipe import HierarchySettings
+from saliency_core.recipes.recipe import HierarchySettings
 
 
 def chosen_columns(names: Sequence[str], leave_out: Sequence[str]) -> list[str]:

@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import Field
 from safetensors.numpy import load, save
 
-from saliency_core import files
 from saliency_core.errors import UsageError
+from saliency_core.io import files
+from saliency_core.io.settings import Settings, validate
 from saliency_core.models.forest import Forest
 from saliency_core.models.harf import Harf
-from saliency_core.models.recipe import Recipe
-from saliency_core.settings import Settings, validate
+from saliency_core.recipes.recipe import Recipe
 
 FORMAT_VERSION = 1
 _MANIFEST = "model.json"

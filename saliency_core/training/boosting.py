@@ -10,8 +10,8 @@ from scipy.special import expit
 
 from saliency_core.errors import UsageError
 from saliency_core.models.forest import Forest
-from saliency_core.models.recipe import Recipe
 from saliency_core.models.rows import harf_rows, starting_logits
+from saliency_core.recipes.recipe import Recipe
 from saliency_core.training.samples import Sample
 
 _MAJORITY = 0.75

@@ -9,8 +9,8 @@ import numpy as np
 from saliency_core.errors import UsageError
 from saliency_core.features.score import SCORE_COLUMNS, score_features
 from saliency_core.models.harf import Harf
-from saliency_core.models.recipe import Recipe
 from saliency_core.models.rows import chosen_columns
+from saliency_core.recipes.recipe import Recipe
 from saliency_core.training.boosting import boost, draw_table, to_forest
 from saliency_core.training.memory import release_freed_memory
 from saliency_core.training.samples import Sample

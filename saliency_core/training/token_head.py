@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 from saliency_core.features.precision import fast_dtype
 from saliency_core.models.head import TokenHead
-from saliency_core.models.recipe import TokenScoreSettings
 from saliency_core.models.selection import name_rank
+from saliency_core.recipes.recipe import TokenScoreSettings
 from saliency_core.training.augmentation import stacked, varied
 from saliency_core.training.samples import Sample, TokenSample
 

@@ -14,7 +14,7 @@ from skimage import data
 from saliency_core import load_model
 from saliency_core.features.deep import DeepStep
 from saliency_core.models.extraction import Extractor, segment
-from saliency_core.models.recipe import load_recipe
+from saliency_core.recipes.recipe import load_recipe
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from saliency_core.errors import UsageError
-from saliency_core.outputs.comparison import Comparison
-from saliency_core.outputs.curves import HEIGHT, WIDTH, pr_curves
-from saliency_core.outputs.escaping import csv_table, latex, markdown
-from saliency_core.outputs.evaluation_files import read_evaluation
+from saliency_core.reports.comparison import Comparison
+from saliency_core.reports.curves import HEIGHT, WIDTH, pr_curves
+from saliency_core.reports.escaping import csv_table, latex, markdown
+from saliency_core.reports.evaluation_files import read_evaluation
 from saliency_flows.stages.compare import compare
 from scoring import evaluated, save, write_pairs
 from services import saliency

@@ -9,11 +9,12 @@ import pytest
 from PIL import Image
 
 from oracle import oracle_figures
-from saliency_core import files, load_model
+from saliency_core import load_model
 from saliency_core.errors import UsageError
 from saliency_core.inputs.scored_folders import name_of
+from saliency_core.io import files
 from saliency_core.metrics.totals import FIGURES
-from saliency_core.outputs.evaluation_files import EVALUATION_FILES, read_evaluation
+from saliency_core.reports.evaluation_files import EVALUATION_FILES, read_evaluation
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.stages.evaluate import evaluate
 from scoring import evaluated, save, write_pairs

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from saliency_core.outputs.evaluation_report import (
+from saliency_core.reports.evaluation_report import (
     BEST,
     ERROR_COLOURS,
     WORST,

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from corpora import numbered, put, rows
-from saliency_core import files
+from saliency_core.io import files
 from services import TESTS, Command, dask_cluster, saliency, wait_until
 from support import copy_pairs, require
 

@@ -13,7 +13,7 @@ from saliency_core.features.backbone import TokenBackbone
 from saliency_core.features.deep import DeepStep
 from saliency_core.features.weights import fetch_weights, locate_weights, pinned
 from saliency_core.models.extraction import segment
-from saliency_core.models.recipe import load_recipe
+from saliency_core.recipes.recipe import load_recipe
 from saliency_core.regions.scaling import resize
 from trees import adjacent_leaves, frame_leaves, node_masks
 

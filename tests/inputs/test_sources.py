@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from pictures import saved, scene, write_files
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.inputs.names import OUTPUT_MARKER
 from saliency_core.inputs.sources import list_inputs
+from saliency_core.io import files
 
 
 def names(source, out=None):

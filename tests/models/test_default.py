@@ -13,10 +13,10 @@ from corpora import InProcess, put, rows
 from saliency_core import load_model
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.pairs import find_pairs
-from saliency_core.models.recipe import load_recipe
-from saliency_core.outputs.encoding import encode_png
-from saliency_core.outputs.options import OutputOptions
+from saliency_core.recipes.recipe import load_recipe
 from saliency_core.regions.scaling import resize
+from saliency_core.rendering.encoding import encode_png
+from saliency_core.rendering.options import OutputOptions
 from saliency_flows.stages.predict import predict
 from saliency_flows.stages.scoring import score_model
 from services import saliency

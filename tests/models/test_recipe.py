@@ -2,7 +2,7 @@ import pytest
 
 from saliency_core.errors import UsageError
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.recipe import built_in_recipes, load_recipe
+from saliency_core.recipes.recipe import built_in_recipes, load_recipe
 
 
 def written(tmp_path, text, encoding="utf-8"):

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from saliency_core.models.recipe import RefinementSettings
 from saliency_core.models.refinement import expected_iou, full_size_map
+from saliency_core.recipes.recipe import RefinementSettings
 
 
 @given(st.floats(1, 4), st.integers(0, 99))

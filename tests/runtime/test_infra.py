@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from corpora import numbered, put, rows
-from saliency_core.settings import load_toml
+from saliency_core.io.settings import load_toml
 from saliency_flows.runtime.slurm_settings import SlurmSettings
 from services import BIN, TESTS, Command, free_ports, listening, saliency, wait_until
 from support import require

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from corpora import InProcess, numbered, outputs, photo, put, rows, tar_of
-from saliency_core import files
 from saliency_core.inputs.sources import list_pictures
-from saliency_core.models.recipe import load_recipe
-from saliency_core.outputs.options import output_options
+from saliency_core.io import files
+from saliency_core.recipes.recipe import load_recipe
+from saliency_core.rendering.options import output_options
 from saliency_flows.stages.extract import extract
 from saliency_flows.stages.predict import predict
 from services import TESTS

@@ -8,12 +8,12 @@ import pytest
 
 from corpora import InProcess, numbered, photo, put
 from saliency_core.errors import SaliencyError, UsageError
+from saliency_core.feature_store.shards import ShardReader
+from saliency_core.inputs import content
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.sources import list_pictures
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.recipe import load_recipe
-from saliency_core.store import content
-from saliency_core.store.shards import ShardReader
+from saliency_core.recipes.recipe import load_recipe
 from saliency_flows.stages import extract as stage
 from saliency_flows.stages.status import status
 from services import TESTS, saliency

@@ -15,9 +15,9 @@ from contextlib import suppress
 import pytest
 
 from corpora import InProcess, numbered, put, rows
-from saliency_core import files
 from saliency_core.inputs.sources import list_pictures
-from saliency_core.models.recipe import load_recipe
+from saliency_core.io import files
+from saliency_core.recipes.recipe import load_recipe
 from saliency_flows.stages.extract import extract
 from saliency_flows.stages.predict import predict
 from saliency_flows.stages.status import status

@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 
 from corpora import InProcess, identities, numbered, outputs, photo, put, rows, tar_of
-from saliency_core import files, load_model
+from saliency_core import load_model
 from saliency_core.errors import PictureError, SaliencyError, UsageError
-from saliency_core.inputs import tars
+from saliency_core.inputs import content, tars
+from saliency_core.io import files
+from saliency_core.ledger.planning import Plan
 from saliency_core.models.hs import HierarchicalSaliency
-from saliency_core.outputs.options import output_options
-from saliency_core.store import content
-from saliency_core.store.planning import Plan
+from saliency_core.rendering.options import output_options
 from saliency_flows.stages import model_jobs, predict_jobs
 from saliency_flows.stages import predict as stage
 from saliency_flows.stages.status import status

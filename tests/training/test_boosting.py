@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from saliency_core.features.stacking import harf_nodes
-from saliency_core.models.recipe import load_recipe
+from saliency_core.recipes.recipe import load_recipe
 from saliency_core.training.boosting import Table, boost, draw_table, to_forest
 from saliency_core.training.samples import Sample
 from trees import FIVE_LEAVES

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from saliency_core.features.views import close_up
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.recipe import load_recipe
 from saliency_core.models.selection import validation_names
+from saliency_core.recipes.recipe import load_recipe
 from saliency_core.training.samples import Sample, TokenSample, samples_of
 from saliency_core.training.token_head import train_heads
 from trees import FIVE_LEAVES

@@ -12,8 +12,8 @@ from corpora import InProcess, rows
 from saliency_core import load_model
 from saliency_core.errors import PictureError, UsageError
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.recipe import load_recipe
-from saliency_core.outputs.evaluation_files import read_evaluation
+from saliency_core.recipes.recipe import load_recipe
+from saliency_core.reports.evaluation_files import read_evaluation
 from saliency_flows.stages import reproduce as reproducing
 from saliency_flows.stages.predict import predict
 from saliency_flows.stages.train import train

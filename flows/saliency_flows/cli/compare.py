@@ -23,9 +23,9 @@ def command(
     ] = None,
 ) -> None:
     """Compare methods over datasets: tables, paired differences and curves."""
-    from saliency_core import files
-    from saliency_core.outputs.comparison import USUAL_FIGURES
-    from saliency_core.outputs.evaluation_tables import as_text
+    from saliency_core.io import files
+    from saliency_core.reports.comparison import USUAL_FIGURES
+    from saliency_core.reports.evaluation_tables import as_text
     from saliency_flows.runtime.console import say
     from saliency_flows.stages.compare import compare
 

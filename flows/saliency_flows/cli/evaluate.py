@@ -35,7 +35,7 @@ def command(
     cluster: ClusterOption = None,
 ) -> None:
     """Score any method's saliency maps against ground-truth masks."""
-    from saliency_core import files
+    from saliency_core.io import files
     from saliency_flows.runtime.console import say
     from saliency_flows.stages.evaluate import evaluate
 

@@ -24,11 +24,11 @@ def command(
     """Draw a method's steps for one photo as one picture."""
     import io
 
-    from saliency_core import files
     from saliency_core.inputs.photos import decode_photo
     from saliency_core.inputs.ucm2_files import read_ucm2_file, ucm2_url
+    from saliency_core.io import files
     from saliency_core.models.loading import load_model
-    from saliency_core.outputs.explanation import explain
+    from saliency_core.reports.explanation import explain
     from saliency_flows.runtime.console import say
 
     suffix = PurePosixPath(files.basename(out)).suffix.lower()

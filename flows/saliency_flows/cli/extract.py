@@ -40,7 +40,7 @@ def command(
     device: DeviceOption = Device.auto,
 ) -> None:
     """Store the region features of a dataset's photos, for `train` to use again and again."""
-    from saliency_core.models.recipe import load_recipe
+    from saliency_core.recipes.recipe import load_recipe
     from saliency_flows.runtime.console import say
     from saliency_flows.stages.extract import dataset_photos, extract
 

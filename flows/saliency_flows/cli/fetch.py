@@ -12,11 +12,11 @@ def command(
     to: Annotated[str, typer.Option(metavar="DIR", help="The folder for the weights.")],
 ) -> None:
     """Copy a backbone's weights to a folder, for machines with no internet."""
-    from saliency_core import files
     from saliency_core.features.weights import WEIGHTS_VARIABLE, fetch_weights, pinned
+    from saliency_core.io import files
     from saliency_core.models.harf import Harf
     from saliency_core.models.loading import load_model
-    from saliency_core.models.recipe import built_in_recipes, load_recipe
+    from saliency_core.recipes.recipe import built_in_recipes, load_recipe
     from saliency_flows.runtime.console import say
 
     if model in built_in_recipes() or model.lower().endswith(".toml"):

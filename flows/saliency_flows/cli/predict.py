@@ -65,8 +65,8 @@ def command(
     device: DeviceOption = Device.auto,
 ) -> None:
     """Write saliency maps, masks, cut-outs or crops. A second run does only what is left."""
-    from saliency_core import files
-    from saliency_core.outputs.options import output_options
+    from saliency_core.io import files
+    from saliency_core.rendering.options import output_options
     from saliency_flows.runtime.console import say
     from saliency_flows.stages.predict import predict
 

@@ -31,7 +31,7 @@ def command(
     device: DeviceOption = Device.auto,
 ) -> None:
     """Run the experiments of the HARF and HS papers. A second run does only what is left."""
-    from saliency_core import files
+    from saliency_core.io import files
     from saliency_flows.runtime.console import say
     from saliency_flows.stages.reproduce import reproduce
 

@@ -20,7 +20,7 @@ def command(
     device: DeviceOption = Device.auto,
 ) -> None:
     """Run an experiment: extract, train, predict, evaluate and report."""
-    from saliency_core import files
+    from saliency_core.io import files
     from saliency_flows.runtime.cluster import Cluster
     from saliency_flows.runtime.console import say
     from saliency_flows.stages.experiment_settings import load_experiment

@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Train a model on photos with masks."""
     from saliency_core.inputs.pairs import find_pairs
-    from saliency_core.models.recipe import load_recipe
+    from saliency_core.recipes.recipe import load_recipe
     from saliency_flows.runtime.console import say
     from saliency_flows.stages.train import train
 

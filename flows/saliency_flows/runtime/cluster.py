@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.features.device import gpu_count, resolve_device
+from saliency_core.io import files
 from saliency_flows.runtime import sizing
 from saliency_flows.runtime.console import say
 from saliency_flows.runtime.jobs import Job, Result, Shard, Work
@@ -129,7 +129,7 @@ class Cluster:
         elif self.workers:
             raise UsageError("--workers is for this machine, so it cannot go with --cluster.")
         elif self.address.lower().endswith(".toml"):
-            from saliency_core.settings import load_toml
+            from saliency_core.io.settings import load_toml
             from saliency_flows.runtime.slurm_settings import SlurmSettings
 
             self.address = files.absolute(self.address)

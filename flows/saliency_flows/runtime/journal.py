@@ -12,10 +12,10 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 
 from saliency_core.errors import SaliencyError
-from saliency_core.outputs.curves import pr_curve_uri
-from saliency_core.outputs.escaping import markdown
-from saliency_core.outputs.evaluation import Evaluation
-from saliency_core.outputs.evaluation_tables import markdown_table
+from saliency_core.reports.curves import pr_curve_uri
+from saliency_core.reports.escaping import markdown
+from saliency_core.reports.evaluation import Evaluation
+from saliency_core.reports.evaluation_tables import markdown_table
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.console import transcript
 from saliency_flows.runtime.jobs import Job

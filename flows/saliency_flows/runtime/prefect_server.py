@@ -13,8 +13,8 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
-from saliency_core import files
 from saliency_core.errors import UsageError
+from saliency_core.io import files
 from saliency_flows.runtime.console import say
 from saliency_flows.runtime.tether import Tether
 

@@ -8,9 +8,9 @@ from importlib.metadata import version
 
 from distributed import KilledWorker, get_worker
 
-from saliency_core import files
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.features.device import gpu_count
+from saliency_core.io import files
 from saliency_flows.runtime.console import say
 from saliency_flows.runtime.host import GPU
 from saliency_flows.runtime.jobs import Job

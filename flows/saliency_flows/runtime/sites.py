@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from distributed import Client, Security
 from distributed.utils import silence_logging_cmgr
 
-from saliency_core import files
 from saliency_core.errors import SaliencyError, UsageError
+from saliency_core.io import files
 from saliency_flows.runtime import host
 from saliency_flows.runtime.sizing import Crew, visible_gpus
 from saliency_flows.runtime.tether import Tether

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from dask.utils import parse_bytes
 from pydantic import Field, field_validator, model_validator
 
-from saliency_core.settings import Settings
+from saliency_core.io.settings import Settings
 
 # These go into #SBATCH lines, which have no quoting.
 Word = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
-from saliency_core import files
 from saliency_core.errors import SaliencyError
+from saliency_core.io import files
 from saliency_flows.runtime import keeper
 
 T = TypeVar("T")

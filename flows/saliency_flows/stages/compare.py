@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from saliency_core import files
 from saliency_core.errors import UsageError
-from saliency_core.outputs.comparison import USUAL_FIGURES, Comparison
-from saliency_core.outputs.evaluation_files import Folder, read_evaluation, write_comparison
+from saliency_core.io import files
+from saliency_core.reports.comparison import USUAL_FIGURES, Comparison
+from saliency_core.reports.evaluation_files import Folder, read_evaluation, write_comparison
 
 
 def compare(

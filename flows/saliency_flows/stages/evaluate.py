@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from saliency_core import files
 from saliency_core.errors import PictureError, UsageError
 from saliency_core.inputs.pairs import Pair, Pairing, pair_folders
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.scored_folders import maps_folder, masks_folder, name_of, pair_maps
+from saliency_core.io import files
+from saliency_core.io.batches import batched
 from saliency_core.metrics.totals import GROUPS, Totals
-from saliency_core.outputs.escaping import one_line
-from saliency_core.outputs.evaluation import Evaluation, Example, Group
-from saliency_core.outputs.evaluation_files import EVALUATION_FILES, Folder, write_evaluation
-from saliency_core.outputs.evaluation_report import BEST, WORST, example_pictures
-from saliency_core.outputs.results import models_of
-from saliency_core.store.batches import batched
+from saliency_core.rendering.results import models_of
+from saliency_core.reports.escaping import one_line
+from saliency_core.reports.evaluation import Evaluation, Example, Group
+from saliency_core.reports.evaluation_files import EVALUATION_FILES, Folder, write_evaluation
+from saliency_core.reports.evaluation_report import BEST, WORST, example_pictures
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.stages.evaluate_job import Fetched, Scored, ScoreJob
 

@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from saliency_core import files
 from saliency_core.errors import PictureError
 from saliency_core.inputs.decoding import displayed_size
 from saliency_core.inputs.masks import decode_map, decode_mask
 from saliency_core.inputs.pairs import Pair
+from saliency_core.io import files
+from saliency_core.io.batches import overlapped
 from saliency_core.metrics.photo import PhotoScores, score_photo
 from saliency_core.metrics.totals import Totals
-from saliency_core.store.batches import overlapped
 from saliency_flows.runtime.jobs import Job, Work
 
 SECONDS_PER_PAIR, SECONDS_PER_PIXEL = 0.002, 3e-8

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.inputs.pairs import locate_dataset
+from saliency_core.io import files
+from saliency_core.io.documents import read_document, write_document
+from saliency_core.io.lease import Lease
 from saliency_core.models.loading import load_model
-from saliency_core.outputs.evaluation import Evaluation
-from saliency_core.outputs.evaluation_files import METRICS, Folder, read_evaluation
-from saliency_core.outputs.evaluation_report import evaluation_report
-from saliency_core.store.documents import read_document, write_document
-from saliency_core.store.lease import Lease
+from saliency_core.reports.evaluation import Evaluation
+from saliency_core.reports.evaluation_files import METRICS, Folder, read_evaluation
+from saliency_core.reports.evaluation_report import evaluation_report
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.console import say
 from saliency_flows.stages.evaluate import evaluate

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from saliency_core import files
 from saliency_core.inputs.pairs import Pairing, find_pairs, pairs_with_ucm2
 from saliency_core.inputs.sources import list_inputs
+from saliency_core.io import files
+from saliency_core.io.settings import Settings, load_toml
 from saliency_core.models.loading import load_model, resolve_model
-from saliency_core.models.recipe import Recipe, built_in_recipes, load_recipe
-from saliency_core.outputs.options import OutputOptions
-from saliency_core.settings import Settings, load_toml
+from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
+from saliency_core.rendering.options import OutputOptions
 
 Place = Annotated[str, Field(min_length=1)]
 _BUILT_IN_MODELS = ("default", "hs")

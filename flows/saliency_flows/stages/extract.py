@@ -5,20 +5,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from saliency_core import files
 from saliency_core.errors import UsageError
+from saliency_core.feature_store.catalogue import Catalogue, FeatureStore, Locations
+from saliency_core.feature_store.shards import listing_digest
+from saliency_core.inputs.content import sighting
 from saliency_core.inputs.names import split_suffix
 from saliency_core.inputs.pairs import locate_dataset, pair_folders
 from saliency_core.inputs.sources import Entry, list_pictures, with_ucm2
+from saliency_core.io import files
+from saliency_core.io.batches import batched, overlapped
+from saliency_core.io.lease import Lease, state_url
+from saliency_core.io.markers import Markers
+from saliency_core.ledger.progress import Progress
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.recipe import Recipe, load_recipe
-from saliency_core.store.batches import batched, overlapped
-from saliency_core.store.content import sighting
-from saliency_core.store.features import Catalogue, FeatureStore, Locations
-from saliency_core.store.lease import Lease, state_url
-from saliency_core.store.markers import Markers
-from saliency_core.store.progress import Progress
-from saliency_core.store.shards import listing_digest
+from saliency_core.recipes.recipe import Recipe, load_recipe
 from saliency_flows.runtime.blame import CRASH
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.console import say

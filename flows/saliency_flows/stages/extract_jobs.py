@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from saliency_core import files
 from saliency_core.errors import PictureError, SaliencyError
+from saliency_core.feature_store.catalogue import StoredShard, store_shard
+from saliency_core.feature_store.shards import Arrays, DamagedShard, ShardReader, listing_digest
+from saliency_core.inputs.content import Content, read_photos
 from saliency_core.inputs.sources import Entry
+from saliency_core.io import files
+from saliency_core.io.lease import Permit
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.recipe import Recipe
-from saliency_core.store.content import Content, read_photos
-from saliency_core.store.features import StoredShard, store_shard
-from saliency_core.store.lease import Permit
-from saliency_core.store.shards import Arrays, DamagedShard, ShardReader, listing_digest
+from saliency_core.recipes.recipe import Recipe
 from saliency_flows.runtime.jobs import Job, Work
 
 _HELD_BYTES = 48 << 20

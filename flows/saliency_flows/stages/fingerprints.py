@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from saliency_core import files
+from saliency_core.inputs.content import digest_of, read_photos, sighting
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.sources import Entry
-from saliency_core.store.batches import batched
-from saliency_core.store.content import digest_of, read_photos, sighting
+from saliency_core.io import files
+from saliency_core.io.batches import batched
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.jobs import Job, Work
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saliency_core import files
 from saliency_core.errors import PictureError
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import decode_photo
+from saliency_core.io import files
+from saliency_core.io.batches import batched
 from saliency_core.metrics.leakage import find_copies, fingerprint
-from saliency_core.store.batches import batched
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.jobs import Job, Work
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from saliency_core import files
 from saliency_core.errors import SaliencyError
 from saliency_core.inputs.photos import Photo
+from saliency_core.io import files
 from saliency_core.models.base import Model, Prediction
 from saliency_core.models.loading import load_model
 from saliency_flows.runtime.jobs import Job, Result, Shard

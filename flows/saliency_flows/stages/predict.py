@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from os import PathLike
 
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.inputs.sources import Entry, list_inputs, with_ucm2
+from saliency_core.io import files
+from saliency_core.io.batches import batched
+from saliency_core.io.lease import Lease
+from saliency_core.ledger.planning import OnModelChange, Plan
+from saliency_core.ledger.progress import was_interrupted
+from saliency_core.ledger.publishing import check_replaceable, publish
 from saliency_core.models.base import Model
 from saliency_core.models.loading import load_model, resolve_model
-from saliency_core.outputs.options import OutputOptions
-from saliency_core.store.batches import batched
-from saliency_core.store.lease import Lease
-from saliency_core.store.planning import OnModelChange, Plan
-from saliency_core.store.progress import was_interrupted
-from saliency_core.store.publishing import check_replaceable, publish
+from saliency_core.rendering.options import OutputOptions
 from saliency_flows.runtime.blame import CRASH
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.stages.predict_jobs import Finished, PhotoJob, Shard, TarJob

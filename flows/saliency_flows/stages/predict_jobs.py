@@ -7,17 +7,8 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow.parquet as pq
 
-from saliency_core import files
 from saliency_core.errors import PictureError, SaliencyError
-from saliency_core.inputs.names import OUTPUT_FOLDERS
-from saliency_core.inputs.sources import Entry
-from saliency_core.inputs.tars import Sample, read_samples
-from saliency_core.outputs.naming import tar_path
-from saliency_core.outputs.options import OutputOptions
-from saliency_core.outputs.rendering import Rendered, render_photo
-from saliency_core.outputs.results import Row, failed_row, to_table
-from saliency_core.outputs.tars import TarOutput
-from saliency_core.store.content import (
+from saliency_core.inputs.content import (
     Content,
     digest_of,
     digest_of_file,
@@ -25,9 +16,18 @@ from saliency_core.store.content import (
     reading,
     sighting,
 )
-from saliency_core.store.lease import Permit
-from saliency_core.store.ownership import OutputWriter
-from saliency_core.store.records import ROWS_FOLDER, Outputs, Record, Task
+from saliency_core.inputs.names import OUTPUT_FOLDERS
+from saliency_core.inputs.sources import Entry
+from saliency_core.inputs.tars import Sample, read_samples
+from saliency_core.io import files
+from saliency_core.io.lease import Permit
+from saliency_core.ledger.ownership import OutputWriter
+from saliency_core.ledger.records import ROWS_FOLDER, Outputs, Record, Task
+from saliency_core.rendering.naming import tar_path
+from saliency_core.rendering.options import OutputOptions
+from saliency_core.rendering.pictures import Rendered, render_photo
+from saliency_core.rendering.results import Row, failed_row, to_table
+from saliency_core.rendering.tars import TarOutput
 from saliency_flows.runtime.jobs import Work
 from saliency_flows.stages.model_jobs import ModelJob
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from saliency_core import files
 from saliency_core.inputs.pairs import Pair
+from saliency_core.io import files
+from saliency_core.io.documents import write_document
 from saliency_core.models.loading import load_model, resolve_model
-from saliency_core.store.documents import write_document
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.stages.scoring import score_model
 

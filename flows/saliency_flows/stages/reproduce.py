@@ -5,28 +5,28 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.pairs import Pair, Pairing, find_pairs, locate_dataset, pairs_with_ucm2
+from saliency_core.io import files
+from saliency_core.io.batches import batched
+from saliency_core.io.documents import read_document, write_document
+from saliency_core.io.lease import Lease
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.paper_experiments import HS_VARIANTS, Configuration, figure_6, table_1
-from saliency_core.models.recipe import Recipe, load_recipe
 from saliency_core.models.storage import read_model, save_model
-from saliency_core.outputs.comparison import Comparison
-from saliency_core.outputs.curves import mae_against_beta
-from saliency_core.outputs.escaping import csv_table
-from saliency_core.outputs.evaluation import Evaluation
-from saliency_core.outputs.evaluation_files import (
+from saliency_core.papers.experiments import HS_VARIANTS, Configuration, figure_6, table_1
+from saliency_core.recipes.recipe import Recipe, load_recipe
+from saliency_core.reports.comparison import Comparison
+from saliency_core.reports.curves import mae_against_beta
+from saliency_core.reports.escaping import csv_table
+from saliency_core.reports.evaluation import Evaluation
+from saliency_core.reports.evaluation_files import (
     Folder,
     dataset_stem,
     read_evaluation,
     write_comparison,
 )
-from saliency_core.outputs.evaluation_tables import as_markdown
-from saliency_core.store.batches import batched
-from saliency_core.store.documents import read_document, write_document
-from saliency_core.store.lease import Lease
+from saliency_core.reports.evaluation_tables import as_markdown
 from saliency_core.training.fitting import fit
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.console import say

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from saliency_core import files
 from saliency_core.errors import PictureError
+from saliency_core.feature_store.shards import Arrays
+from saliency_core.inputs.content import read_photos
 from saliency_core.inputs.pairs import Pair
+from saliency_core.io import files
+from saliency_core.io.lease import Permit
 from saliency_core.models.extraction import Segmented, stored_columns
 from saliency_core.models.harf import Harf
-from saliency_core.models.paper_experiments import hs_variants
 from saliency_core.models.storage import read_model
-from saliency_core.outputs.encoding import encode_png
+from saliency_core.papers.experiments import hs_variants
 from saliency_core.regions.scaling import shrink
 from saliency_core.regions.tree import Tree
-from saliency_core.store.content import read_photos
-from saliency_core.store.lease import Permit
-from saliency_core.store.shards import Arrays
+from saliency_core.rendering.encoding import encode_png
 from saliency_flows.runtime.jobs import Job, Work
 
 

@@ -3,13 +3,13 @@
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.inputs.pairs import Pair
+from saliency_core.io import files
+from saliency_core.io.documents import read_document, write_document
 from saliency_core.models.loading import load_model
 from saliency_core.models.selection import validation_names
 from saliency_core.models.storage import read_model, save_model
-from saliency_core.store.documents import read_document, write_document
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.console import say
 from saliency_flows.stages.experiment_settings import Experiment

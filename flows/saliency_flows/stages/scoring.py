@@ -6,16 +6,16 @@ from typing import Any
 
 import cv2
 
-from saliency_core import files
 from saliency_core.errors import PictureError, UsageError
+from saliency_core.inputs.content import read_photos, reading
 from saliency_core.inputs.masks import decode_mask
 from saliency_core.inputs.pairs import Pair, pairs_with_ucm2
 from saliency_core.inputs.sources import Entry
+from saliency_core.io import files
+from saliency_core.io.batches import batched
 from saliency_core.metrics.photo import PhotoScores, score_photo
 from saliency_core.metrics.totals import Totals
 from saliency_core.models.loading import load_model, resolve_model
-from saliency_core.store.batches import batched
-from saliency_core.store.content import read_photos, reading
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.jobs import Work
 from saliency_flows.stages.model_jobs import ModelJob

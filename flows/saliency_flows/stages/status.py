@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from saliency_core import files
 from saliency_core.errors import UsageError
-from saliency_core.store.lease import is_held, state_url
-from saliency_core.store.progress import Progress, read_progress
+from saliency_core.io import files
+from saliency_core.io.lease import is_held, state_url
+from saliency_core.ledger.progress import Progress, read_progress
 
 _STATES = {
     "running": "is running",

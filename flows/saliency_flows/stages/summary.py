@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from saliency_core.store.progress import Progress
+from saliency_core.ledger.progress import Progress
 
 _KEPT_FAILURES = 20
 

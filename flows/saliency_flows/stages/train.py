@@ -8,13 +8,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from saliency_core import files
 from saliency_core.errors import UsageError
 from saliency_core.features.device import resolve_device
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.pairs import Pair
-from saliency_core.models.recipe import Recipe, load_recipe
+from saliency_core.io import files
 from saliency_core.models.storage import check_destination, save_model
+from saliency_core.recipes.recipe import Recipe, load_recipe
 from saliency_core.training.fitting import Progress, fit
 from saliency_core.training.memory import release_freed_memory
 from saliency_flows.runtime.cluster import Cluster

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from saliency_core import files
 from saliency_core.errors import PictureError, UsageError
+from saliency_core.feature_store.catalogue import FeatureStore
 from saliency_core.inputs.masks import decode_mask
 from saliency_core.inputs.pairs import Pair, Pairing, check_pair, find_pairs
+from saliency_core.io import files
+from saliency_core.io.batches import overlapped
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.recipe import Recipe
 from saliency_core.models.selection import MOST_VALIDATION_PHOTOS, name_rank, validation_names
-from saliency_core.store.batches import overlapped
-from saliency_core.store.features import FeatureStore
+from saliency_core.recipes.recipe import Recipe
 from saliency_core.training.samples import Sample, samples_of
 from saliency_flows.runtime.cluster import Cluster
 from saliency_flows.runtime.console import say

@@ -1,0 +1,1 @@
+"""Paths and URLs, atomic writes, and the lease on a folder."""

@@ -1,0 +1,32 @@
+"""Going through long streams a bounded piece at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+from saliency_core.io import files
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREADS = 16
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def overlapped(call: Callable[[T], R], items: Iterable[T], where: str) -> Iterator[R]:
+    """Like `map`, but several calls wait at once when the storage at `where` is remote."""
+    if files.is_local(where):
+        yield from map(call, items)
+        return
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        for batch in batched(items, _THREADS):
+            yield from pool.map(call, batch)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

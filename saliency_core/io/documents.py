@@ -1,0 +1,32 @@
+"""The small JSON files in which runs keep their state."""
+
+import gzip
+import json
+import zlib
+from typing import Any
+
+from saliency_core.errors import UsageError
+from saliency_core.io import files
+
+FORMAT_VERSION = 1
+
+
+def write_document(url: str, **fields: Any) -> None:
+    data = json.dumps({"format_version": FORMAT_VERSION, **fields}).encode()
+    files.write_bytes(url, gzip.compress(data, 3, mtime=0) if url.endswith(".gz") else data)
+
+
+def read_document(url: str) -> dict[str, Any] | None:
+    """The fields, or None if the file is missing or damaged: what it vouched for is done again."""
+    try:
+        data = files.read_bytes(url)
+        fields = json.loads(gzip.decompress(data) if url.endswith(".gz") else data)
+        version = int(fields.pop("format_version"))
+    except (files.MissingFile, gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError):
+        return None
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"{files.display(url)} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade saliency-flows."
+        )
+    return fields

@@ -1,0 +1,1 @@
+"""What `predict` has done, and what is left to do."""

@@ -1,0 +1,1 @@
+"""How each step of HARF is done: the settings, and the built-in recipes."""

@@ -1,0 +1,146 @@
+"""How each step of HARF is done."""
+
+import tomllib
+from importlib.resources import files as package_files
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from saliency_core.errors import UsageError
+from saliency_core.io import files
+from saliency_core.io.settings import Settings, read_toml, validate
+
+_BUILT_IN = package_files("saliency_core.recipes")
+_PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+
+
+class RegionSettings(Settings):
+    contours: Literal["colour", "gpb", "ucm2"]
+    pixels: int = Field(ge=1024, le=1_000_000)
+    leaves: int = Field(ge=2, le=2000)
+
+
+class AppearanceSettings(Settings):
+    histogram_bins: int = Field(ge=2, le=16)
+    filter_bank: bool
+
+
+class BackboneSettings(Settings):
+    name: str = Field(pattern=_PLAIN_NAME)
+    revision: str | None = Field(None, pattern=r"^[0-9a-f]{40}$")
+    file: str | None = None
+    size: int = Field(ge=56, le=1036)
+    pooling: Literal["tokens", "crops"]
+    layers: tuple[int, ...] | None = Field(None, min_length=1)
+
+
+class TokenScoreSettings(Settings):
+    enabled: bool
+    width: int = Field(ge=8, le=1024, multiple_of=8)
+    depth: int = Field(ge=0, le=12)
+    epochs: int = Field(ge=1)
+    min_steps: int = Field(ge=1)
+    folds: int = Field(ge=2, le=10)
+
+
+class HierarchySettings(Settings):
+    kind: Literal[1, 2]
+    beta: int = Field(ge=0, le=64)
+    leave_out: tuple[str, ...]
+
+
+class RegressorSettings(Settings):
+    loss: Literal["cross-entropy", "exponential"]
+    trees: int = Field(ge=1)
+    tree_leaves: int = Field(ge=2, le=4096)
+    learning_rate: float = Field(gt=0, le=1)
+    feature_share: float = Field(gt=0, le=1)
+    patience: int = Field(ge=1)
+
+
+class TrainingSettings(Settings):
+    max_photos: int = Field(ge=10)
+    max_rows: int = Field(ge=1000)
+    validation_share: float = Field(gt=0, le=0.5)
+    extra_views: bool
+    seed: int = Field(ge=0, lt=2**31)
+
+
+class RefinementSettings(Settings):
+    guided: bool
+    detail: float = Field(ge=0, le=1)
+    sharpness: float = Field(gt=0, le=100)
+
+
+class Recipe(Settings):
+    name: str = Field(pattern=_PLAIN_NAME)
+    regions: RegionSettings
+    appearance: AppearanceSettings
+    backbone: BackboneSettings
+    token_score: TokenScoreSettings
+    hierarchy: HierarchySettings
+    regressor: RegressorSettings
+    training: TrainingSettings
+    refinement: RefinementSettings
+
+    @model_validator(mode="after")
+    def _steps_fit_together(self) -> Self:
+        if self.backbone.pooling == "crops" and self.token_score.enabled:
+            raise ValueError('token_score needs backbone.pooling = "tokens"')
+        if self.backbone.pooling == "crops" and self.backbone.layers:
+            raise ValueError("with crops, choose layers through hierarchy.leave_out")
+        if self.reads_ucm2 and self.training.extra_views:
+            raise ValueError("extra views have no ucm2 files, so set training.extra_views = false")
+        return self
+
+    @property
+    def reads_ucm2(self) -> bool:
+        return self.regions.contours == "ucm2"
+
+    def changed(self, **changes: Any) -> "Recipe":
+        """A copy with other settings, such as `changed(hierarchy={"beta": 4})`."""
+        return validate(_merged(self.model_dump(), changes), Recipe, "The recipe")
+
+
+def built_in_recipes() -> list[str]:
+    names = (entry.name for entry in _BUILT_IN.iterdir())
+    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+
+
+def load_recipe(recipe: str | PathLike[str] = "default") -> Recipe:
+    """A built-in recipe, or a TOML file of differences from its `base`, by default `default`."""
+    if recipe in built_in_recipes():
+        return validate(_built_in(str(recipe)), Recipe, str(recipe))
+    if not files.exists(recipe):
+        raise UsageError(
+            f"The recipe {files.display(recipe)} is neither a file nor one of "
+            f"{', '.join(built_in_recipes())}."
+        )
+    table = read_toml(recipe)
+    base = table.pop("base", "default")
+    if base not in built_in_recipes():
+        raise UsageError(
+            f"{files.display(recipe)}: base must be one of {', '.join(built_in_recipes())}."
+        )
+    backbone = table.get("backbone")
+    if isinstance(backbone, dict) and isinstance(backbone.get("file"), str):
+        backbone["file"] = str(Path(recipe).absolute().parent / Path(backbone["file"]).expanduser())
+    # A changed recipe must never pass for its base in a table of results.
+    changes = {"name": "custom"} | table
+    return validate(_merged(_built_in(base), changes), Recipe, files.display(recipe))
+
+
+def _built_in(name: str) -> dict[str, Any]:
+    table = tomllib.loads((_BUILT_IN / f"{name}.toml").read_text(encoding="utf-8"))
+    return _merged(_built_in(table.pop("base")), table) if "base" in table else table
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: base[key] | value
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in changes.items()
+    }

@@ -1,0 +1,1 @@
+"""From a map to masks, cut-outs, crops and a row."""

@@ -1,0 +1,103 @@
+"""One method's result on one dataset."""
+
+import json
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+
+from saliency_core.io.documents import FORMAT_VERSION
+from saliency_core.metrics.levels import LEVELS
+from saliency_core.metrics.totals import FIGURES, interval
+from saliency_core.reports.escaping import one_line
+
+
+class Group(BaseModel):
+    images: int
+    figures: dict[str, float]
+
+
+class Example(NamedTuple):
+    name: str
+    scores: dict[str, float]
+    pictures: dict[str, str]
+    """Data URIs, by what they show."""
+
+
+class Evaluation(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    method: str
+    dataset: str
+    images: int
+    """How many photos were scored."""
+    figures: dict[str, float]
+    missing: int = 0
+    failed: int = 0
+    resized: int = 0
+    maps_without_mask: int = 0
+    empty_masks: int = 0
+    false_alarm: float | None = None
+    groups: dict[str, Group] = {}
+    resamples: int
+    """Those that drew no photo, as happens in a tiny dataset, are not among them."""
+    names_digest: str
+    masks_digest: str
+    curves: dict[str, list[float]]
+    resampled: dict[str, list[float]]
+    worst: list[Example] = []
+    best: list[Example] = []
+
+    @field_validator("method", "dataset", mode="before")
+    @classmethod
+    def _printable(cls, name: object) -> str:
+        return one_line(str(name))
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if any(len(curve) != LEVELS for curve in self.curves.values()):
+            raise ValueError("a curve lacks thresholds")
+        if any(len(values) != self.resamples for values in self.resampled.values()):
+            raise ValueError("a figure lacks resamples")
+        return self
+
+    @property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        return {key: interval(np.array(self.resampled[key])) for key in FIGURES}
+
+    def to_json(self) -> str:
+        """What `metrics.json` holds, with the figures at the top level."""
+        head = {"format_version": FORMAT_VERSION, "method": self.method, "dataset": self.dataset}
+        rest: dict[str, Any] = self.model_dump(
+            exclude={"figures", "curves", "resampled", "worst", "best"}
+        )
+        figures = {"images": self.images, **self.figures, "intervals": self.intervals}
+        return json.dumps(head | figures | rest, indent=2)
+
+    def describe(self) -> str:
+        """The figures as plain text."""
+        lines = [
+            f"{self.method} on {self.dataset}, photos: {self.images:,}",
+            f"{'':21}95% interval",
+        ]
+        lines += [
+            f"{key:<12} {self.figures[key]:.4f}  {low:.4f} to {high:.4f}"
+            for key, (low, high) in self.intervals.items()
+        ]
+        return "\n".join(lines)
+
+    def notes(self) -> list[str]:
+        """What a reader has to know before quoting the figures."""
+        counts = {
+            "Masks with no map, left out": self.missing,
+            "Pairs that could not be read, left out": self.failed,
+            "Maps resized to their masks": self.resized,
+            "Maps with no mask, not scored": self.maps_without_mask,
+        }
+        notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
+        if self.empty_masks:
+            notes.append(
+                f"Empty masks, which score 0 in F and IoU: {self.empty_masks:,}. "
+                f"The mean of their maps (false alarm) is {self.false_alarm:.4f}."
+            )
+        return notes

@@ -1,0 +1,141 @@
+"""The folders that `evaluate` and `compare` write."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from saliency_core.errors import UsageError
+from saliency_core.io import files
+from saliency_core.io.documents import FORMAT_VERSION, read_document, write_document
+from saliency_core.metrics.photo import CURVES
+from saliency_core.metrics.totals import FIGURES
+from saliency_core.reports import evaluation_tables as tables
+from saliency_core.reports.comparison import Comparison
+from saliency_core.reports.curves import f_curves, pr_curves
+from saliency_core.reports.escaping import csv_table
+from saliency_core.reports.evaluation import Evaluation
+from saliency_core.reports.evaluation_report import comparison_report, evaluation_report
+
+METRICS = "metrics.json"
+EVALUATION_FILES = (
+    METRICS,
+    "scores.parquet",
+    "left_out.csv",
+    "curves.csv",
+    "resamples.csv",
+    "pr_curve.svg",
+    "f_curve.svg",
+    "report.html",
+)
+
+
+class Folder:
+    """A folder that may hold other files too. A hidden list says which are ours to replace."""
+
+    def __init__(self, url: files.Location, kind: str) -> None:
+        self.url, self.kind = files.absolute(url), kind
+        self._list = files.join(self.url, f".saliency-{kind}.json")
+
+    def check(self, names: Iterable[str]) -> list[str]:
+        """Refuse to replace another's file of one of these names. Returns our earlier files."""
+        found = files.stat(self.url)
+        if found and not found.is_dir:
+            raise UsageError(f"{files.display(self.url)} is a file. --out needs a folder.")
+        ours = (read_document(self._list) or {}).get("files", [])
+        present = {found.name for found in files.list_dir(self.url)}
+        for name in names:
+            if name in present and name not in ours:
+                raise UsageError(
+                    f"{files.display(files.join(self.url, name))} is not from an earlier "
+                    f"{self.kind} and would be replaced. Choose another --out."
+                )
+        return [name for name in ours if name in present]
+
+    def write(self, contents: Mapping[str, str | bytes]) -> None:
+        """Replace the earlier files. The last one is there only when all the others are."""
+        for name in reversed(self.check(contents)):
+            files.remove(files.join(self.url, name))
+        write_document(self._list, files=list(contents))
+        for name, content in contents.items():
+            data = content.encode() if isinstance(content, str) else content
+            files.write_bytes(files.join(self.url, name), data)
+
+
+def write_evaluation(
+    folder: Folder, evaluation: Evaluation, scores: pa.Table, left_out: Iterable[tuple[str, str]]
+) -> None:
+    parquet = pa.BufferOutputStream()
+    pq.write_table(scores.replace_schema_metadata({"format_version": str(FORMAT_VERSION)}), parquet)
+    folder.write(
+        {
+            "scores.parquet": parquet.getvalue().to_pybytes(),
+            "left_out.csv": csv_table([("name", "cause"), *left_out]),
+            "curves.csv": _columns_csv("threshold", evaluation.curves),
+            "resamples.csv": _columns_csv("resample", evaluation.resampled),
+            "pr_curve.svg": pr_curves([evaluation]),
+            "f_curve.svg": f_curves([evaluation]),
+            "report.html": evaluation_report([evaluation]),
+            METRICS: evaluation.to_json() + "\n",
+        }
+    )
+
+
+def read_evaluation(location: files.Location) -> Evaluation:
+    """From its folder or its `metrics.json`. The example pictures are only in the report."""
+    url = files.absolute(location)
+    folder = files.parent(url) if files.basename(url) == METRICS else url
+    if not files.exists(files.join(folder, METRICS)):
+        raise UsageError(
+            f"There is no {METRICS} in {files.display(folder)}. "
+            "Give a folder written by `saliency evaluate --out`."
+        )
+    try:
+        stored = read_document(files.join(folder, METRICS)) or {}
+        return Evaluation.model_validate(
+            stored
+            | {
+                "figures": {key: stored[key] for key in FIGURES},
+                "curves": _read_columns(files.join(folder, "curves.csv"), (*CURVES, "pooled_f")),
+                "resampled": _read_columns(files.join(folder, "resamples.csv"), FIGURES),
+            }
+        )
+    except (KeyError, TypeError, ValueError, csv.Error, files.MissingFile):
+        raise UsageError(
+            f"The evaluation in {files.display(folder)} is damaged or incomplete. "
+            "Run `saliency evaluate` again."
+        ) from None
+
+
+def write_comparison(folder: Folder, table: Comparison) -> None:
+    curves: dict[str, str] = {}
+    for number, dataset in enumerate(table.datasets, 1):
+        stem = dataset_stem(number, dataset)
+        curves[f"pr_curves-{stem}.svg"] = pr_curves(table.on(dataset), table.methods)
+        curves[f"f_curves-{stem}.svg"] = f_curves(table.on(dataset), table.methods)
+    folder.write(
+        curves
+        | {
+            "table.md": tables.as_markdown(table),
+            "table.csv": tables.as_csv(table),
+            "table.tex": tables.as_latex(table),
+            "differences.csv": tables.differences_csv(table),
+            "report.html": comparison_report(table),
+        }
+    )
+
+
+def dataset_stem(number: int, dataset: str) -> str:
+    return f"{number}-" + re.sub(r"\W+", "-", dataset)[:40].strip("-")
+
+
+def _columns_csv(index: str, columns: Mapping[str, list[float]]) -> str:
+    rows = enumerate(zip(*columns.values(), strict=True))
+    return csv_table([[index, *columns], *([number, *row] for number, row in rows)])
+
+
+def _read_columns(url: str, keys: Iterable[str]) -> dict[str, list[str]]:
+    rows = list(csv.DictReader(files.read_bytes(url).decode("utf-8-sig").splitlines()))
+    return {key: [row[key] for row in rows] for key in keys}

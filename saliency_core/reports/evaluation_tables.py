@@ -1,0 +1,103 @@
+"""The table of methods by datasets, as plain text, Markdown, CSV and LaTeX."""
+
+from collections.abc import Sequence
+
+from saliency_core.metrics.totals import FIGURES, LOWER_IS_BETTER
+from saliency_core.reports.comparison import DECIMALS, FLAG, Cell, Comparison
+from saliency_core.reports.escaping import csv_table, latex, markdown
+from saliency_core.reports.evaluation import Evaluation
+
+
+def heading(figure: str) -> str:
+    return f"{FIGURES[figure]} {'↓' if figure in LOWER_IS_BETTER else '↑'}"
+
+
+def markdown_table(evaluations: Sequence[Evaluation]) -> str:
+    """The usual figures of some evaluations."""
+    return as_markdown(Comparison(evaluations))
+
+
+def as_text(table: Comparison) -> str:
+    """A block for each dataset, with differences from the baseline under each method."""
+    differences = table.against_baseline()
+    lines = []
+    for dataset in table.datasets:
+        rows = [[dataset, *table.figures]]
+        for each in table.on(dataset):
+            figures = (f"{each.figures[key]:.{DECIMALS}f}" for key in table.figures)
+            rows.append([each.method + FLAG * table.is_flagged(each), *figures])
+            if row := differences.get((dataset, each.method)):
+                rows.append([f"  vs {table.baseline}", *(f"{d.value:+.3f}" for d in row)])
+                rows.append(["  95% interval", *(f"{d.low:+.3f}..{d.high:+.3f}" for d in row)])
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines += [
+            "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows
+        ]
+        lines.append("")
+    return "\n".join(lines + table.notes()).rstrip()
+
+
+def as_markdown(table: Comparison) -> str:
+    columns = [
+        f"{markdown(dataset)} {heading(key)}" for dataset in table.datasets for key in table.figures
+    ]
+    rows = [["Method", *columns], [":--", *["--:"] * len(columns)]] + [
+        [markdown(method), *(_shown(cell, "-", "**%s**", FLAG) for cell in table.row(method))]
+        for method in table.methods
+    ]
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join(lines + [f"\n{markdown(note)}" for note in table.notes()]) + "\n"
+
+
+def as_csv(table: Comparison) -> str:
+    columns = [f"{dataset} {key}" for dataset in table.datasets for key in table.figures]
+    rows: list[list[object]] = [["method", *columns, "note"]]
+    for method in table.methods:
+        values = ("-" if cell.value is None else round(cell.value, 6) for cell in table.row(method))
+        rows.append([method, *values, " ".join(table.notes(method))])
+    return csv_table(rows)
+
+
+def as_latex(table: Comparison) -> str:
+    width, count = len(table.figures), len(table.datasets)
+    datasets = [rf"\multicolumn{{{width}}}{{c}}{{{latex(name)}}}" for name in table.datasets]
+    rules = (rf"\cmidrule(lr){{{2 + i * width}-{1 + (i + 1) * width}}}" for i in range(count))
+    figures = [
+        heading(key).replace("↑", r"$\uparrow$").replace("↓", r"$\downarrow$")
+        for key in table.figures
+    ]
+    rows = [
+        [latex(method), *(_shown(c, "--", r"\textbf{%s}", r"\dag{}") for c in table.row(method))]
+        for method in table.methods
+    ]
+    notes = [latex(note).replace(FLAG, r"\dag{}") for note in table.notes()]
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        rf"\begin{{tabular}}{{l{'c' * width * count}}}",
+        r"\toprule",
+        _latex_row(["", *datasets]),
+        " ".join(rules),
+        _latex_row(["Method", *figures * count]),
+        r"\midrule",
+        *map(_latex_row, rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        *(rf"\par{{\footnotesize {note}}}" for note in notes),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def differences_csv(table: Comparison) -> str:
+    header = ["dataset", "method", "baseline", "metric", "difference", "low", "high", "verdict"]
+    return csv_table([header, *([*each, each.verdict] for each in table.differences())])
+
+
+def _shown(cell: Cell, dash: str, bold: str, flag: str) -> str:
+    if cell.value is None:
+        return dash
+    number = f"{cell.value:.{DECIMALS}f}"
+    return (bold % number if cell.best else number) + flag * cell.flagged
+
+
+def _latex_row(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"

@@ -1,1 +1,0 @@
-"""Durable state: files, leases, commit markers and Zarr shards."""
