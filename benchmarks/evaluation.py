@@ -19,7 +19,7 @@ import cv2
 import py_sod_metrics as sod
 from in_process import InProcess
 
-from saliency_flows.stages.evaluate import evaluate
+from saliency_flows.evaluate import evaluate
 
 LEAST_SPEEDUP = 3
 TOLERANCE = 1e-4

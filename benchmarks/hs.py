@@ -18,7 +18,7 @@ import cv2
 from in_process import InProcess
 from yardstick import yardstick_seconds
 
-from saliency_flows.stages.predict import predict
+from saliency_flows.predict import predict
 
 MOST_YARDSTICKS = 0.2
 

@@ -1,7 +1,7 @@
 """A cluster that keeps all work where `process_time` counts it."""
 
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.runtime.jobs import Work
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.cluster.jobs import Work
 
 
 class InProcess(Cluster):

@@ -16,9 +16,9 @@ from scale import peak_megabytes
 
 from saliency_core import load_model
 from saliency_core.inputs.sources import list_inputs
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.runtime.sites import WORKER_ENVIRONMENT
-from saliency_flows.stages.predict import predict
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.cluster.sites import WORKER_ENVIRONMENT
+from saliency_flows.predict import predict
 
 
 def bare_loop(urls):

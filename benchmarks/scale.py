@@ -57,7 +57,7 @@ def run(corpus, out):
                 words = process.cmdline()
                 if role := (
                     (process == driver and "driver")
-                    or ("saliency_flows.runtime.host" in words and "scheduler")
+                    or ("saliency_flows.cluster.host" in words and "scheduler")
                     or ("--multiprocessing-fork" in words and "worker")
                 ):
                     peaks[role] = max(peaks[role], peak_megabytes(process.pid))

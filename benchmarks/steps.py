@@ -28,7 +28,7 @@ from saliency_core.io.batches import batched
 from saliency_core.models.extraction import Segmented
 from saliency_core.models.harf import Harf
 from saliency_core.models.head import TokenHead
-from saliency_flows.stages.predict import predict
+from saliency_flows.predict import predict
 
 STEPS = {
     "decoding": (Content, "decode"),

@@ -10,8 +10,8 @@ from PIL import Image
 from skimage import data
 
 from saliency_core.io import files
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.runtime.jobs import Work
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.cluster.jobs import Work
 
 
 class InProcess(Cluster):

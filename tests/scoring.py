@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.stages.evaluate import evaluate
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.evaluate import evaluate
 
 
 def save(path, pixels):

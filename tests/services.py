@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from saliency_flows.runtime.tether import Tether
+from saliency_flows.cluster.tether import Tether
 from support import require
 
 BIN = Path(sys.executable).parent
@@ -191,7 +191,7 @@ def s3_url(s3_server, monkeypatch):
 @pytest.fixture(scope="session")
 def prefect_url():
     """A Prefect server's URL. Give a command PREFECT_API_URL=f"{prefect_url}/api"."""
-    from saliency_flows.runtime.prefect_server import own_server
+    from saliency_flows.recording.server import own_server
 
     with own_server() as url:
         yield url

@@ -11,7 +11,7 @@ from pathlib import Path
 from distributed import get_worker
 
 from saliency_core.errors import PictureError, SaliencyError
-from saliency_flows.runtime.jobs import Job
+from saliency_flows.cluster.jobs import Job
 
 
 def misbehave(name, step):

@@ -1,7 +1,9 @@
 """Prefect flows that run saliency over a Dask cluster."""
 
 import os
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 # Prefect reports usage to its makers unless this is set before its import.
@@ -10,9 +12,18 @@ os.environ.setdefault("DO_NOT_TRACK", "1")
 __all__ = ["Cluster", "evaluate", "experiment", "extract", "predict", "reproduce", "train"]
 
 
-def __getattr__(name: str) -> Any:
-    # Every command and every worker imports this package, and few of them need Prefect.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "runtime.cluster" if name == "Cluster" else "flows"
-    return getattr(import_module(f"{__name__}.{module}"), name)
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        # Every command and every worker imports this package, and few of them need Prefect.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = "cluster.handle" if name == "Cluster" else "flows"
+        return getattr(import_module(f"{__name__}.{module}"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the module `predict` must not hide the flow of that name.
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

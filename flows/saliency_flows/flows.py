@@ -14,14 +14,16 @@ from prefect.context import FlowRunContext
 from pydantic import BaseModel
 
 from saliency_core.io import files
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.runtime.journal import hide_expected_tracebacks, journal, publish_figures
-from saliency_flows.runtime.prefect_server import prefect_api
-from saliency_flows.stages import evaluate as evaluating
-from saliency_flows.stages import experiment as experimenting
-from saliency_flows.stages import extract as extracting
-from saliency_flows.stages import predict as predicting
-from saliency_flows.stages.experiment_settings import Experiment, load_experiment
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.evaluate import EvaluateSummary
+from saliency_flows.evaluate import evaluate as evaluate_maps
+from saliency_flows.experiment import ExperimentSummary
+from saliency_flows.experiment import experiment as run_experiment
+from saliency_flows.extract import extract as extract_features
+from saliency_flows.predict import predict as predict_photos
+from saliency_flows.recording.journal import hide_expected_tracebacks, journal, publish_figures
+from saliency_flows.recording.server import prefect_api
+from saliency_flows.steps.experiment_settings import Experiment, load_experiment
 
 hide_expected_tracebacks()
 
@@ -77,14 +79,14 @@ def _as_task(name: str, stage: Callable[[], Any]) -> Any:
     return Task(stage, name=name, cache_policy=NO_CACHE, persist_result=False)()
 
 
-extract = _flow(extracting.extract)
-predict = _flow(predicting.predict)
+extract = _flow(extract_features)
+predict = _flow(predict_photos)
 
 
 @_flow
-@functools.wraps(evaluating.evaluate)
-def evaluate(*args: Any, **kwargs: Any) -> evaluating.EvaluateSummary:
-    summary = evaluating.evaluate(*args, **kwargs)
+@functools.wraps(evaluate_maps)
+def evaluate(*args: Any, **kwargs: Any) -> EvaluateSummary:
+    summary = evaluate_maps(*args, **kwargs)
     publish_figures([summary.evaluation])
     return summary
 
@@ -92,12 +94,10 @@ def evaluate(*args: Any, **kwargs: Any) -> evaluating.EvaluateSummary:
 @_flow
 def experiment(
     file: files.Location | Experiment, *, cluster: Cluster, on_model_change: str = "refuse"
-) -> experimenting.ExperimentSummary:
+) -> ExperimentSummary:
     """Run the experiment that a TOML file describes."""
     plan = file if isinstance(file, Experiment) else load_experiment(file)
-    summary = experimenting.experiment(
-        plan, cluster=cluster, on_model_change=on_model_change, step=_as_task
-    )
+    summary = run_experiment(plan, cluster=cluster, on_model_change=on_model_change, step=_as_task)
     if summary.evaluations:
         publish_figures(summary.evaluations)
     return summary
@@ -108,4 +108,4 @@ def __getattr__(name: str) -> StageFlow:
     # Training imports LightGBM and PyTorch, which `evaluate` and `hs` must do without.
     if name not in ("train", "reproduce"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _flow(getattr(import_module(f"saliency_flows.stages.{name}"), name))
+    return _flow(getattr(import_module(f"saliency_flows.{name}"), name))

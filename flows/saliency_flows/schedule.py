@@ -21,12 +21,12 @@ from prefect.types.entrypoint import EntrypointType
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.inputs.content import digest_of
 from saliency_core.io import files
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.console import say
 from saliency_flows.flows import experiment
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.runtime.console import say
-from saliency_flows.runtime.journal import journal
-from saliency_flows.runtime.prefect_server import prefect_api
-from saliency_flows.stages.experiment_settings import load_experiment
+from saliency_flows.recording.journal import journal
+from saliency_flows.recording.server import prefect_api
+from saliency_flows.steps.experiment_settings import load_experiment
 
 
 @flow(name="saliency-schedule", persist_result=False)

@@ -15,7 +15,7 @@ from saliency_core.reports.comparison import Comparison
 from saliency_core.reports.curves import HEIGHT, WIDTH, pr_curves
 from saliency_core.reports.escaping import csv_table, latex, markdown
 from saliency_core.reports.evaluation_files import read_evaluation
-from saliency_flows.stages.compare import compare
+from saliency_flows.compare import compare
 from scoring import evaluated, save, write_pairs
 from services import saliency
 

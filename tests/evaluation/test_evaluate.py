@@ -15,8 +15,8 @@ from saliency_core.inputs.scored_folders import name_of
 from saliency_core.io import files
 from saliency_core.metrics.totals import FIGURES
 from saliency_core.reports.evaluation_files import EVALUATION_FILES, read_evaluation
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.stages.evaluate import evaluate
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.evaluate import evaluate
 from scoring import evaluated, save, write_pairs
 from services import saliency
 from support import copy_pairs, shared

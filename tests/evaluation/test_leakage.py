@@ -7,8 +7,8 @@ from saliency_core.inputs.pairs import find_pairs
 from saliency_core.inputs.photos import as_pixels
 from saliency_core.metrics import leakage
 from saliency_core.metrics.leakage import find_copies, fingerprint
-from saliency_flows.runtime.cluster import Cluster
-from saliency_flows.stages.leakage import Leak, find_leaks
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.steps.leakage import Leak, find_leaks
 from support import copy_pairs, shared
 
 

@@ -17,7 +17,7 @@ from saliency_core.reports.evaluation_report import (
     evaluation_report,
     example_pictures,
 )
-from saliency_flows.stages.compare import compare
+from saliency_flows.compare import compare
 from scoring import evaluated, save, write_pairs
 from support import require
 

@@ -9,9 +9,9 @@ from PIL import Image, ImageOps
 from corpora import InProcess, numbered, put, rows
 from saliency_core import load_model
 from saliency_core.errors import UsageError
-from saliency_flows.stages import promotion
-from saliency_flows.stages.experiment import experiment
-from saliency_flows.stages.experiment_settings import load_experiment
+from saliency_flows.experiment import experiment
+from saliency_flows.steps import promotion
+from saliency_flows.steps.experiment_settings import load_experiment
 from services import TESTS
 from support import copy_pairs
 

@@ -17,8 +17,8 @@ from saliency_core.recipes.recipe import load_recipe
 from saliency_core.regions.scaling import resize
 from saliency_core.rendering.encoding import encode_png
 from saliency_core.rendering.options import OutputOptions
-from saliency_flows.stages.predict import predict
-from saliency_flows.stages.scoring import score_model
+from saliency_flows.predict import predict
+from saliency_flows.steps.scoring import score_model
 from services import saliency
 from support import shared
 

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -14,11 +15,12 @@ from saliency_core.errors import PictureError, UsageError
 from saliency_core.models.extraction import Extractor
 from saliency_core.recipes.recipe import load_recipe
 from saliency_core.reports.evaluation_files import read_evaluation
-from saliency_flows.stages import reproduce as reproducing
-from saliency_flows.stages.predict import predict
-from saliency_flows.stages.train import train
+from saliency_flows.predict import predict
+from saliency_flows.train import train
 from services import saliency
 from support import copy_pairs, shared
+
+reproducing = import_module("saliency_flows.reproduce")
 
 SMALL = """
 base = "harf2-paper"

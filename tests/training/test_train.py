@@ -9,8 +9,8 @@ from saliency_core import load_model
 from saliency_core.inputs.pairs import find_pairs
 from saliency_core.models.extraction import Extractor
 from saliency_core.recipes.recipe import load_recipe
-from saliency_flows.stages.scoring import score_model
-from saliency_flows.stages.train import train
+from saliency_flows.steps.scoring import score_model
+from saliency_flows.train import train
 from services import TESTS, saliency
 from support import copy_pairs, shared
 

@@ -71,7 +71,7 @@ def main() -> None:
     try:
         app()
     except SaliencyError as error:
-        from saliency_flows.runtime.console import say
+        from saliency_flows.console import say
 
         say(f"Error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -26,8 +26,8 @@ def command(
     from saliency_core.io import files
     from saliency_core.reports.comparison import USUAL_FIGURES
     from saliency_core.reports.evaluation_tables import as_text
-    from saliency_flows.runtime.console import say
-    from saliency_flows.stages.compare import compare
+    from saliency_flows.compare import compare
+    from saliency_flows.console import say
 
     chosen = [name.strip() for name in metrics.split(",")] if metrics else USUAL_FIGURES
     print(as_text(compare(evaluations, out, metrics=chosen, baseline=baseline)))

@@ -36,8 +36,8 @@ def command(
 ) -> None:
     """Score any method's saliency maps against ground-truth masks."""
     from saliency_core.io import files
-    from saliency_flows.runtime.console import say
-    from saliency_flows.stages.evaluate import evaluate
+    from saliency_flows.console import say
+    from saliency_flows.evaluate import evaluate
 
     summary = run_stage(
         evaluate,

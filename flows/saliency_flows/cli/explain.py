@@ -29,7 +29,7 @@ def command(
     from saliency_core.io import files
     from saliency_core.models.loading import load_model
     from saliency_core.reports.explanation import explain
-    from saliency_flows.runtime.console import say
+    from saliency_flows.console import say
 
     suffix = PurePosixPath(files.basename(out)).suffix.lower()
     if suffix not in _FORMATS or files.is_dir(out):

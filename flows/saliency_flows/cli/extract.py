@@ -41,8 +41,8 @@ def command(
 ) -> None:
     """Store the region features of a dataset's photos, for `train` to use again and again."""
     from saliency_core.recipes.recipe import load_recipe
-    from saliency_flows.runtime.console import say
-    from saliency_flows.stages.extract import dataset_photos, extract
+    from saliency_flows.console import say
+    from saliency_flows.extract import dataset_photos, extract
 
     settings = load_recipe(recipe)
     photos, token_photos = dataset_photos(dataset, images, masks, mask_suffix, settings)

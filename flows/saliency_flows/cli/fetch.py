@@ -17,7 +17,7 @@ def command(
     from saliency_core.models.harf import Harf
     from saliency_core.models.loading import load_model
     from saliency_core.recipes.recipe import built_in_recipes, load_recipe
-    from saliency_flows.runtime.console import say
+    from saliency_flows.console import say
 
     if model in built_in_recipes() or model.lower().endswith(".toml"):
         backbone = load_recipe(model).backbone

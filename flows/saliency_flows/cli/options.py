@@ -54,7 +54,7 @@ def run_stage(
     **kwargs: Any,
 ) -> Summary:
     """Call a stage with a cluster, as a Prefect flow if a Prefect API is configured."""
-    from saliency_flows.runtime.cluster import Cluster
+    from saliency_flows.cluster.handle import Cluster
 
     with Cluster(cluster, workers=workers, device=str(device)) as handle:
         if _prefect_is_configured():
@@ -66,7 +66,7 @@ def run_stage(
 
 def exit_if_failed(failures: Iterable[tuple[str, str]], count: int) -> None:
     """Name the first few of `count` inputs that failed, each with its cause, and exit with 3."""
-    from saliency_flows.runtime.console import say
+    from saliency_flows.console import say
 
     if not count:
         return
@@ -87,6 +87,6 @@ def _prefect_is_configured() -> bool:
     profiles = Path(os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml"))
     if not (profiles.exists() or Path("prefect.toml").exists()):
         return False
-    from saliency_flows.runtime.prefect_server import configured_api
+    from saliency_flows.recording.server import configured_api
 
     return configured_api() is not None

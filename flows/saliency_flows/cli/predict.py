@@ -67,8 +67,8 @@ def command(
     """Write saliency maps, masks, cut-outs or crops. A second run does only what is left."""
     from saliency_core.io import files
     from saliency_core.rendering.options import output_options
-    from saliency_flows.runtime.console import say
-    from saliency_flows.stages.predict import predict
+    from saliency_flows.console import say
+    from saliency_flows.predict import predict
 
     options = output_options(
         save=save,

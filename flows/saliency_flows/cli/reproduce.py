@@ -32,8 +32,8 @@ def command(
 ) -> None:
     """Run the experiments of the HARF and HS papers. A second run does only what is left."""
     from saliency_core.io import files
-    from saliency_flows.runtime.console import say
-    from saliency_flows.stages.reproduce import reproduce
+    from saliency_flows.console import say
+    from saliency_flows.reproduce import reproduce
 
     summary = run_stage(
         reproduce,

@@ -21,9 +21,9 @@ def command(
 ) -> None:
     """Run an experiment: extract, train, predict, evaluate and report."""
     from saliency_core.io import files
-    from saliency_flows.runtime.cluster import Cluster
-    from saliency_flows.runtime.console import say
-    from saliency_flows.stages.experiment_settings import load_experiment
+    from saliency_flows.cluster.handle import Cluster
+    from saliency_flows.console import say
+    from saliency_flows.steps.experiment_settings import load_experiment
 
     with Cluster(cluster, workers=workers, device=str(device)) as handle:
         plan = load_experiment(file)  # mistakes show before a server is started

@@ -13,7 +13,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show how many photos are done, failed and left, during a run too."""
-    from saliency_flows.stages.status import status
+    from saliency_flows.status import status
 
     found = status(folder)
     print(json.dumps(vars(found)) if as_json else found.describe())

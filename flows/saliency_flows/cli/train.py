@@ -46,8 +46,8 @@ def command(
     """Train a model on photos with masks."""
     from saliency_core.inputs.pairs import find_pairs
     from saliency_core.recipes.recipe import load_recipe
-    from saliency_flows.runtime.console import say
-    from saliency_flows.stages.train import train
+    from saliency_flows.console import say
+    from saliency_flows.train import train
 
     summary = run_stage(
         train,

@@ -1,0 +1,154 @@
+"""The places where workers run: this machine, or a Dask cluster that someone else started."""
+
+import asyncio
+import json
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Coroutine, Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from distributed import Client, Security
+from distributed.utils import silence_logging_cmgr
+
+from saliency_core.errors import SaliencyError, UsageError
+from saliency_core.io import files
+from saliency_flows.cluster import host
+from saliency_flows.cluster.sizing import Crew, visible_gpus
+from saliency_flows.cluster.tether import Tether
+
+T = TypeVar("T")
+
+WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "NUMBA_NUM_THREADS": "1",
+    # Dask's threshold of 64 kB hands every array back to the kernel, to be faulted in again.
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    # Each of these wakes a thread many times a second, which takes the GIL from the work.
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+}
+
+
+class Site:
+    """A connected Dask client, and what is known about its workers before they appear."""
+
+    client: Client
+    description: str
+    crew: Crew | None = None
+    """The workers that were asked for, where we start them."""
+    remote = True
+    """Whether workers may lack our code, the data or the weights."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._tether: Tether | None = None
+
+    def open(self) -> None:
+        # Dask logs a traceback for each lost connection. We say what it means instead.
+        self._stack.enter_context(silence_logging_cmgr(logging.CRITICAL + 1))
+        try:
+            self._start()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def call(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        """Run on the client's event loop. Unlike Dask's blocking calls, this can be given up."""
+        loop: Any = self.client.loop
+        return asyncio.run_coroutine_threadsafe(coroutine, loop.asyncio_loop)
+
+    def tend(self, workers: Iterable[str]) -> None:
+        """Called often while a job runs, with the workers' names, to replace any that have gone."""
+
+    @property
+    def patience(self) -> float:
+        """Seconds to wait while there is no worker to do the job."""
+        return float(os.environ.get("SALIENCY_WAIT_SECONDS", "120"))
+
+    def last_words(self) -> str:
+        """Whatever may explain why workers have gone, to follow an error message."""
+        return self._tether.last_words() if self._tether else ""
+
+    def _start(self) -> None:
+        raise NotImplementedError
+
+    def _connect(self, address: str, security: Security | None = None) -> None:
+        self.client = Client(address, security=security, set_as_default=False)
+        self._stack.callback(self._disconnect)
+
+    def _disconnect(self) -> None:
+        with suppress(OSError):  # a scheduler that has gone cannot say goodbye
+            self.client.close(timeout=2)
+
+    def _start_scheduler(
+        self, scratch: Path, listen: dict[str, str], local: Crew, cleanup: Sequence[str] = ()
+    ) -> str:
+        host.write_credentials(scratch)
+        gpus = visible_gpus(local.gpus)
+        orders = {"folder": str(scratch), "listen": listen, "cpus": local.cpus, "gpus": gpus}
+        self._tether = self._stack.enter_context(
+            Tether(
+                "The Dask scheduler",
+                [sys.executable, "-P", "-m", host.__name__, json.dumps(orders)],
+                scratch=scratch,
+                env={
+                    **WORKER_ENVIRONMENT,
+                    "PYTHONPATH": os.pathsep.join(sys.path),
+                    "DASK_LOGGING__DISTRIBUTED": "warning",
+                    "DASK_TEMPORARY_DIRECTORY": str(scratch),
+                },
+                cleanup=cleanup,
+            )
+        )
+        self._tether.wait_for((scratch / "address").exists)
+        address = (scratch / "address").read_text()
+        try:
+            self._connect(address, host.credentials(scratch))
+        except OSError as error:
+            raise SaliencyError(f"The Dask scheduler did not start.{self.last_words()}") from error
+        return address
+
+
+class LocalSite(Site):
+    description = "this machine"
+    remote = False
+    crew: Crew
+
+    def __init__(self, crew: Crew) -> None:
+        super().__init__()
+        self.crew = crew
+
+    def _start(self) -> None:
+        scratch = Path(tempfile.mkdtemp(prefix="saliency-"))
+        self._start_scheduler(scratch, {"host": "127.0.0.1"}, self.crew)
+
+
+class ExistingSite(Site):
+    """Dask's own settings say how to connect, TLS included."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        self._address = address
+        self.description = files.display(address)
+
+    def _start(self) -> None:
+        try:
+            self._connect(self._address)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            cause = files.describe(error.__cause__ or error)
+            raise UsageError(
+                f"Cannot reach a Dask scheduler at {self.description}: {cause}."
+            ) from None

@@ -1,1 +1,0 @@
-"""Clusters, the shard runner and the Prefect server."""

@@ -1,0 +1,1 @@
+"""The steps that flows are made of. They run in the driver."""

@@ -1,0 +1,56 @@
+"""Digests that tell an experiment whether its inputs have changed."""
+
+import json
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from saliency_core.inputs.content import digest_of, read_photos, sighting
+from saliency_core.inputs.pairs import Pair
+from saliency_core.inputs.sources import Entry
+from saliency_core.io import files
+from saliency_core.io.batches import batched
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.cluster.jobs import Job, Work
+
+
+def fingerprint(*parts: object) -> str:
+    """Another release may compute otherwise, so its version is always a part."""
+    return digest_of(json.dumps([version("saliency-flows"), *parts], sort_keys=True).encode())
+
+
+def as_listed(pairs: Iterable[Pair]) -> list[list[str]]:
+    """What the listing says of each pair. A file that it says nothing of always seems changed."""
+    return [
+        [pair.name, *(sighting(entry) or uuid.uuid4().hex for entry in (pair.image, pair.mask))]
+        for pair in pairs
+    ]
+
+
+def as_read(pairs: Sequence[Pair], cluster: Cluster) -> list[list[str | None]]:
+    """The name of each pair, and the digests of its two files."""
+    entries = [entry for pair in pairs for entry in (pair.image, pair.mask)]
+    job = _Digesting(entries[0])
+    digests: dict[str, str | None] = {}
+    for found in cluster.run(
+        job, batched(entries, cluster.shard_size(job, len(entries))), len(entries)
+    ):
+        digests |= found
+    return [[pair.name, digests[pair.image.url], digests[pair.mask.url]] for pair in pairs]
+
+
+@dataclass(frozen=True)
+class _Digesting(Job[list[Entry], dict[str, str | None]]):
+    example: Entry
+
+    label = "Looking for changes"
+    unit = "files"
+    seconds_per_unit = 0.001
+
+    def run(self, shard: list[Entry], work: Work) -> dict[str, str | None]:
+        contents = zip(shard, read_photos(shard), strict=True)
+        return {entry.url: content.digest for entry, content in contents}
+
+    def check(self) -> None:
+        files.read_bytes(self.example.url)

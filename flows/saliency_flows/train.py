@@ -1,0 +1,132 @@
+"""Extract on the cluster, fit a model centrally, and score it on the photos that were held out."""
+
+import hashlib
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from saliency_core.errors import UsageError
+from saliency_core.features.device import resolve_device
+from saliency_core.features.weights import pinned
+from saliency_core.inputs.pairs import Pair
+from saliency_core.io import files
+from saliency_core.models.storage import check_destination, save_model
+from saliency_core.recipes.recipe import Recipe, load_recipe
+from saliency_core.training.fitting import Progress, fit
+from saliency_core.training.memory import release_freed_memory
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.console import say
+from saliency_flows.progress import progress
+from saliency_flows.steps.scoring import score_model
+from saliency_flows.steps.training_set import Dataset, TrainingSet
+
+_SHOWN = ("max_f", "mae", "s_measure", "iou")
+
+
+@dataclass
+class TrainSummary:
+    model_id: str
+    photos: int
+    validation: list[Pair]
+    metrics: dict[str, float]
+    """The new model's figures on `validation`."""
+    shipped_metrics: dict[str, float] | None
+    """The figures of `default` on the same photos, if they were asked for."""
+    failures: list[tuple[str, str]]
+
+    def describe(self) -> str:
+        lines = [
+            f"Trained {self.model_id} on {self.photos:,} photos. "
+            f"On {len(self.validation):,} held out:",
+            f"{'':<14}" + "".join(f"{key:>11}" for key in _SHOWN),
+        ]
+        for name, figures in (
+            ("this model", self.metrics),
+            ("shipped model", self.shipped_metrics),
+        ):
+            if figures:
+                lines.append(f"{name:<14}" + "".join(f"{figures[key]:>11.4f}" for key in _SHOWN))
+        return "\n".join(lines)
+
+
+def train(
+    dataset: Dataset,
+    out: files.Location,
+    *,
+    cluster: Cluster,
+    recipe: Recipe | files.Location = "default",
+    store: files.Location | None = None,
+    validation: Dataset | None = None,
+    compare: bool = False,
+) -> TrainSummary:
+    """Train a model into the folder `out`. With no `store`, features are kept only meanwhile.
+
+    `compare` also scores the shipped model on the validation photos.
+    """
+    if not isinstance(recipe, Recipe):
+        recipe = load_recipe(recipe)
+    if store is None and cluster.address:
+        raise UsageError("With --cluster, give a --store that the workers can reach.")
+    check_destination(out)
+    chosen = TrainingSet.choose(dataset, validation, recipe)
+    recipe = recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
+    with ExitStack() as stack:
+        if store is None:
+            store = stack.enter_context(tempfile.TemporaryDirectory(prefix="saliency-features-"))
+        extracted = chosen.extract(store, recipe, cluster)
+        say(extracted.describe())
+        cluster.close()  # The workers' memory is needed here now.
+        training = chosen.samples("training", extracted.features)
+        held_out = chosen.samples("validation", extracted.features)
+
+    # A driver needs no GPU of its own to use a cluster's.
+    device = resolve_device("cpu" if cluster.device == "cpu" else "auto")
+    say(f"Training on {device}, in this process.")
+    with step_bars() as on_progress:
+        model = fit(recipe, training, held_out, provenance(chosen), device, on_progress)
+    del training, held_out
+    release_freed_memory()
+    save_model(model, out)
+
+    pairs = chosen.roles["validation"]
+    return TrainSummary(
+        model.id,
+        len(chosen.roles["training"]),
+        pairs,
+        score_model(files.absolute(out), pairs, cluster=cluster),
+        score_model("default", pairs, cluster=cluster) if compare else None,
+        chosen.failures,
+    )
+
+
+def provenance(chosen: TrainingSet) -> dict[str, Any]:
+    """What a model was trained on, with no path, which would travel with the model."""
+    described: dict[str, Any] = {}
+    for role, pairs in chosen.roles.items():
+        folder = pairs[0].image.url.removesuffix(pairs[0].image.name)
+        names = "\n".join(pair.name for pair in pairs).encode(errors="surrogateescape")
+        described[role] = {
+            "dataset": files.basename(files.display(files.parent(folder.rstrip("/")))),
+            "photos": len(pairs),
+            "names_sha256": hashlib.sha256(names).hexdigest(),
+        }
+    return described
+
+
+@contextmanager
+def step_bars() -> Iterator[Progress]:
+    """One progress bar for each step of fitting, in turn."""
+    lock, bars = threading.Lock(), {}
+    with ExitStack() as stack:
+
+        def show(step: str, share: float) -> None:
+            with lock:
+                if step not in bars:
+                    stack.close()
+                    bars[step] = stack.enter_context(progress(step, 100, "%"))
+                bars[step](int(100 * share))
+
+        yield show
