@@ -11,3 +11,15 @@ class UsageError(SaliencyError):
 
 class PictureError(SaliencyError):
     """One photo, mask or map is bad. It is recorded and the others go on. Exit status 3."""
+
+
+class StorageError(SaliencyError):
+    """A disk or a server failed. It says nothing about the file's content."""
+
+
+class MissingFile(StorageError):
+    """The storage answered, and has no such file."""
+
+
+class Forbidden(StorageError):
+    """The storage answered, and refused."""

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from saliency_core.errors import PictureError, UsageError
+from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.inputs.pairs import Pair, Pairing, pair_folders
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.scored_folders import maps_folder, masks_folder, name_of, pair_maps
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.batches import batched
 from saliency_core.metrics.totals import GROUPS, Totals
 from saliency_core.rendering.results import models_of
@@ -35,14 +35,14 @@ class EvaluateSummary:
 
 
 def evaluate(
-    maps: files.Location,
-    masks: files.Location,
-    out: files.Location | None = None,
+    maps: urls.Location,
+    masks: urls.Location,
+    out: urls.Location | None = None,
     *,
     cluster: Cluster,
     method: str | None = None,
     dataset: str | None = None,
-    images: files.Location | None = None,
+    images: urls.Location | None = None,
     map_suffix: str = "",
     mask_suffix: str = "",
     allow_missing: bool = False,
@@ -50,7 +50,7 @@ def evaluate(
     """Score every mask's map. With `out`, write the figures, scores, curves and report there."""
     maps, masks = maps_folder(maps), masks_folder(masks)
     pairing = pair_maps(maps, masks, map_suffix, mask_suffix, ignore=EVALUATION_FILES)
-    _check_pairing(pairing, files.display(maps), files.display(masks), allow_missing)
+    _check_pairing(pairing, urls.display(maps), urls.display(masks), allow_missing)
     photos = {} if images is None else _photo_urls(images, masks, mask_suffix)
     folder = None if out is None else Folder(out, "evaluation")
     if folder:
@@ -110,10 +110,10 @@ def _check_pairing(pairing: Pairing, maps: str, masks: str, allow_missing: bool)
         )
 
 
-def _photo_urls(images: files.Location, masks: str, mask_suffix: str) -> dict[str, str]:
+def _photo_urls(images: urls.Location, masks: str, mask_suffix: str) -> dict[str, str]:
     pairs = pair_folders(images, masks, second_suffix=mask_suffix).pairs
     if not pairs:
-        raise UsageError(f"No photo in {files.display(images)} is named like a mask.")
+        raise UsageError(f"No photo in {urls.display(images)} is named like a mask.")
     return {pair.name: pair.image.url for pair in pairs}
 
 
@@ -154,7 +154,7 @@ def _example(row: dict[str, Any], pair: Pair, photo_url: str | None) -> Example:
     saliency, mask, _ = Fetched.of(pair).decode()
     photo = None
     # The photo only illustrates, so one that cannot be read costs no score.
-    with suppress(PictureError, files.MissingFile, files.Forbidden):
+    with suppress(PictureError, MissingFile, Forbidden):
         photo = decode_photo(files.read_bytes(photo_url)).pixels if photo_url else None
     scores = {key: row[key] for key in ("s_measure", "max_f", "mae")}
     return Example(one_line(pair.name), scores, example_pictures(saliency, mask, photo))

@@ -6,7 +6,7 @@ from typing import Any
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.pairs import locate_dataset
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.documents import read_document, write_document
 from saliency_core.io.lease import Lease
 from saliency_core.models.loading import load_model
@@ -62,7 +62,7 @@ def experiment(
         return run.summary
     if plan.tests:
         Folder(plan.out, "experiment").check([_REPORT])
-    with Lease(files.join(plan.out, _STATE)):
+    with Lease(urls.join(plan.out, _STATE)):
         if plan.train:
             run.train()
         if plan.tests:
@@ -142,7 +142,7 @@ class _Run:
         assert masks
         _name_some(f"Masks of {name} without a photo, left out", pairing.without_image)
         folder = self._url("test", name)
-        maps = files.join(folder, "predictions")
+        maps = urls.join(folder, "predictions")
         predicted = self.step(
             f"predict {name}",
             lambda: predict(
@@ -171,12 +171,12 @@ class _Run:
         )
         self.summary.fail(name, scored.failures)
         if self.plan.train:  # test/ is rewritten for the next model
-            figures = files.read_bytes(files.join(folder, METRICS))
-            files.write_bytes(files.join(model, "test", name, METRICS), figures)
+            figures = files.read_bytes(urls.join(folder, METRICS))
+            files.write_bytes(urls.join(model, "test", name, METRICS), figures)
         return scored.evaluation
 
     def _url(self, *names: str) -> str:
-        return files.join(self.plan.out, *names)
+        return urls.join(self.plan.out, *names)
 
 
 def _name_some(what: str, names: list[str]) -> None:

@@ -12,7 +12,7 @@ from saliency_core.inputs.content import sighting
 from saliency_core.inputs.names import split_suffix
 from saliency_core.inputs.pairs import locate_dataset, pair_folders
 from saliency_core.inputs.sources import Entry, list_pictures, with_ucm2
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_core.io.batches import batched, overlapped
 from saliency_core.io.lease import Lease, state_url
 from saliency_core.io.markers import Markers
@@ -44,7 +44,7 @@ def dataset_photos(
     mask_urls = {pair.mask.url for pair in pairs}
     photos = [entry for entry in list_pictures(images) if entry.url not in mask_urls]
     if not photos:
-        raise UsageError(f"There are no photos in {files.display(images)}.")
+        raise UsageError(f"There are no photos in {urls.display(images)}.")
     by_stem = {pair.name: pair.image.name for pair in pairs} or {
         split_suffix(entry.name)[0]: entry.name for entry in photos
     }
@@ -52,11 +52,11 @@ def dataset_photos(
 
 
 def extract(
-    photos: files.Location | Iterable[Entry],
-    store: files.Location,
+    photos: urls.Location | Iterable[Entry],
+    store: urls.Location,
     *,
     cluster: Cluster,
-    recipe: Recipe | files.Location = "default",
+    recipe: Recipe | urls.Location = "default",
     token_photos: set[str] | None = None,
     prune: bool = False,
 ) -> ExtractSummary:

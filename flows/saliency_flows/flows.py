@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from pydantic import BaseModel
 
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.evaluate import EvaluateSummary
 from saliency_flows.evaluate import evaluate as evaluate_maps
@@ -41,7 +41,7 @@ class StageFlow(Flow):
 
 def _shown(value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
-        return files.display(value).encode(errors="backslashreplace").decode()
+        return urls.display(value).encode(errors="backslashreplace").decode()
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, BaseModel):
@@ -93,7 +93,7 @@ def evaluate(*args: Any, **kwargs: Any) -> EvaluateSummary:
 
 @_flow
 def experiment(
-    file: files.Location | Experiment, *, cluster: Cluster, on_model_change: str = "refuse"
+    file: urls.Location | Experiment, *, cluster: Cluster, on_model_change: str = "refuse"
 ) -> ExperimentSummary:
     """Run the experiment that a TOML file describes."""
     plan = file if isinstance(file, Experiment) else load_experiment(file)

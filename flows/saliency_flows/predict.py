@@ -7,7 +7,7 @@ from os import PathLike
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.sources import Entry, list_inputs, with_ucm2
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.batches import batched
 from saliency_core.io.lease import Lease
 from saliency_core.ledger.planning import OnModelChange, Plan
@@ -44,11 +44,11 @@ class PredictSummary(RunSummary):
 
 
 def predict(
-    images: files.Location | Iterable[Entry],
-    out: files.Location,
+    images: urls.Location | Iterable[Entry],
+    out: urls.Location,
     *,
     cluster: Cluster,
-    model: files.Location = "default",
+    model: urls.Location = "default",
     options: OutputOptions | None = None,
     on_model_change: str = OnModelChange.refuse,
     prune: bool = False,
@@ -56,7 +56,7 @@ def predict(
 ) -> PredictSummary:
     """Predict the photos that are new, changed or failed, and rewrite the table and the report."""
     tally = Tally()
-    out, options = files.absolute(out), options or OutputOptions()
+    out, options = urls.absolute(out), options or OutputOptions()
     if on_model_change not in list(OnModelChange):
         raise UsageError(f"on_model_change is refuse, keep or redo, not {on_model_change}.")
     reference = resolve_model(model)

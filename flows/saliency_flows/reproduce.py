@@ -8,7 +8,7 @@ from typing import NamedTuple
 from saliency_core.errors import UsageError
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.pairs import Pair, Pairing, find_pairs, locate_dataset, pairs_with_ucm2
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import batched
 from saliency_core.io.documents import read_document, write_document
 from saliency_core.io.lease import Lease
@@ -66,12 +66,12 @@ class _TestSet(NamedTuple):
 
 
 def reproduce(
-    train: files.Location,
-    tests: Sequence[files.Location],
-    out: files.Location,
+    train: urls.Location,
+    tests: Sequence[urls.Location],
+    out: urls.Location,
     *,
     cluster: Cluster,
-    recipe: Recipe | files.Location = "harf2-paper",
+    recipe: Recipe | urls.Location = "harf2-paper",
     photos: int = 300,
 ) -> ReproduceSummary:
     """Train every configuration on `photos` pairs of `train`, and score it on each of `tests`."""
@@ -80,23 +80,23 @@ def reproduce(
         raise UsageError("The papers have no token score: give a recipe without one.")
     recipe = recipe.changed(training={"max_photos": photos})
     pairs, test_sets = find_pairs(train).pairs, _test_sets(tests)
-    out = files.absolute(out)
-    state = files.join(out, _STATE)
+    out = urls.absolute(out)
+    state = urls.join(out, _STATE)
     if (
         files.exists(out)
         and not files.exists(state)
-        and (not files.is_dir(out) or files.list_dir(out))
+        and (not files.is_dir(out) or listing.list_dir(out))
     ):
-        raise UsageError(f"{files.display(out)} holds other files. Choose another --out.")
+        raise UsageError(f"{urls.display(out)} holds other files. Choose another --out.")
     recipe = recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
     with Lease(state) as lease:
         return _Run(out, recipe, lease, cluster).everything(pairs, test_sets)
 
 
-def _test_sets(locations: Sequence[files.Location]) -> list[_TestSet]:
+def _test_sets(locations: Sequence[urls.Location]) -> list[_TestSet]:
     found = [
-        _TestSet(files.basename(each), locate_dataset(each)[1], find_pairs(each))
-        for each in map(files.absolute, locations)
+        _TestSet(urls.basename(each), locate_dataset(each)[1], find_pairs(each))
+        for each in map(urls.absolute, locations)
     ]
     if not found or len({each.name for each in found}) < len(found):
         raise UsageError("Give one or more test sets, in folders with different names.")
@@ -107,7 +107,7 @@ class _Run:
     def __init__(self, out: str, recipe: Recipe, lease: Lease, cluster: Cluster) -> None:
         self.out, self.recipe, self.lease, self.cluster = out, recipe, lease, cluster
         self.failures: list[tuple[str, str]] = []
-        self._state = files.join(lease.folder, "steps.json")
+        self._state = urls.join(lease.folder, "steps.json")
         self._steps: dict[str, str] = (read_document(self._state) or {}).get("steps", {})
 
     def everything(self, pairs: list[Pair], test_sets: list[_TestSet]) -> ReproduceSummary:
@@ -127,7 +127,7 @@ class _Run:
 
         def compared(folder: str, names: Sequence[str]) -> Comparison:
             comparison = Comparison([one[name] for one in results for name in names], _FIGURES)
-            write_comparison(Folder(files.join(self.out, folder), "comparison"), comparison)
+            write_comparison(Folder(urls.join(self.out, folder), "comparison"), comparison)
             return comparison
 
         return ReproduceSummary(
@@ -139,7 +139,7 @@ class _Run:
 
     def _train(self, chosen: TrainingSet) -> list[Configuration]:
         """Fit whatever is missing. Returns the rows of Table 1."""
-        extracted = chosen.extract(files.join(self.out, "store"), self.recipe, self.cluster)
+        extracted = chosen.extract(urls.join(self.out, "store"), self.recipe, self.cluster)
         say(extracted.describe())
         training, held_out = (chosen.samples(role, extracted.features) for role in chosen.roles)
         self.failures += chosen.failures
@@ -166,7 +166,7 @@ class _Run:
         inputs = fingerprint(
             [self._model_id(name) for name in models], self._listed(test.pairing.pairs)
         )
-        maps, failed_before = files.join(self.out, "maps", test.name), len(self.failures)
+        maps, failed_before = urls.join(self.out, "maps", test.name), len(self.failures)
         if self._steps.get(f"maps/{test.name}") != inputs or not files.is_dir(maps):
             self._record(f"maps/{test.name}", "")
             self._paint(test, models, maps)
@@ -178,13 +178,13 @@ class _Run:
             step = f"evaluations/{test.name}/{name}"
             if whole and self._steps.get(step) == inputs:
                 with suppress(UsageError):
-                    results[name] = read_evaluation(files.join(self.out, step))
+                    results[name] = read_evaluation(urls.join(self.out, step))
                     continue
             self._record(step, "")
             scored = evaluate(
-                files.join(maps, name),
+                urls.join(maps, name),
                 test.masks,
-                files.join(self.out, step),
+                urls.join(self.out, step),
                 cluster=self.cluster,
                 method=label,
                 dataset=test.name,
@@ -200,7 +200,7 @@ class _Run:
         pairs = {f"test/{test.name}/{pair.name}": pair for pair in test.pairing.pairs}
         extracted = extract(
             [pair.image._replace(name=name) for name, pair in pairs.items()],
-            files.join(self.out, "store"),
+            urls.join(self.out, "store"),
             cluster=self.cluster,
             recipe=self.recipe,
             token_photos=set(),
@@ -238,14 +238,14 @@ class _Run:
                 for beta, each in by_beta.items()
             ]
         table = csv_table([["dataset", "beta", *_FIGURES], *rows])
-        Folder(files.join(self.out, "harf-figure6"), "figure").write(charts | {"table.csv": table})
+        Folder(urls.join(self.out, "harf-figure6"), "figure").write(charts | {"table.csv": table})
         return rows
 
     def _listed(self, pairs: list[Pair]) -> list[list[str]]:
         return as_listed(pairs_with_ucm2(pairs) if self.recipe.reads_ucm2 else pairs)
 
     def _model_url(self, name: str) -> str:
-        return files.join(self.out, "models", name)
+        return urls.join(self.out, "models", name)
 
     def _model_id(self, name: str) -> str | None:
         with suppress(UsageError):

@@ -20,7 +20,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.inputs.content import digest_of
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.flows import experiment
@@ -51,14 +51,14 @@ def serve(
     file: str, cron: str, timezone: str, *, workers: int | None, cluster: str | None, device: str
 ) -> None:
     first = _first_time(cron, timezone)
-    file = files.absolute(file)
+    file = urls.absolute(file)
     address = Cluster(cluster, workers=workers, device=device).address
-    if any(url and files.display(url) != url for url in (file, address)):
+    if any(url and urls.display(url) != url for url in (file, address)):
         raise UsageError(
             "Prefect would store the credentials in that address. Give them in the environment."
         )
     out = load_experiment(file).out
-    stem = re.sub(r"[^\w.-]+", "-", files.basename(file).removesuffix(".toml"))
+    stem = re.sub(r"[^\w.-]+", "-", urls.basename(file).removesuffix(".toml"))
     # Two files of one name are two deployments, and the same file is always the same one.
     name = f"{stem}-{digest_of(os.fsencode(file))[:6]}"
     with prefect_api():
@@ -74,10 +74,10 @@ def serve(
         )
         runner = Runner(name)
         runner.add_deployment(deployment)
-        say(f"Serving {scheduled.name}/{name}, which writes to {files.display(out)}.")
+        say(f"Serving {scheduled.name}/{name}, which writes to {urls.display(out)}.")
         say(f"The first run is due at {first:%Y-%m-%d %H:%M} {timezone}. Ctrl-C stops serving.")
         if ui := PREFECT_UI_URL.value():
-            say(f"Runs and their artifacts: {files.display(ui)}")
+            say(f"Runs and their artifacts: {urls.display(ui)}")
         asyncio.run(runner.start())
 
 

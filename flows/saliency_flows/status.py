@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from saliency_core.errors import UsageError
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.lease import is_held, state_url
 from saliency_core.ledger.progress import Progress, read_progress
 
@@ -37,9 +37,9 @@ class Status:
         )
 
 
-def status(folder: files.Location) -> Status:
-    folder = files.absolute(folder)
-    shown = files.display(folder)
+def status(folder: urls.Location) -> Status:
+    folder = urls.absolute(folder)
+    shown = urls.display(folder)
     if not files.exists(state_url(folder)):
         raise UsageError(f"Neither predict nor extract has written to {shown}.")
     running = is_held(folder)

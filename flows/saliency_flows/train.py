@@ -12,7 +12,7 @@ from saliency_core.errors import UsageError
 from saliency_core.features.device import resolve_device
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.pairs import Pair
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_core.models.storage import check_destination, save_model
 from saliency_core.recipes.recipe import Recipe, load_recipe
 from saliency_core.training.fitting import Progress, fit
@@ -54,11 +54,11 @@ class TrainSummary:
 
 def train(
     dataset: Dataset,
-    out: files.Location,
+    out: urls.Location,
     *,
     cluster: Cluster,
-    recipe: Recipe | files.Location = "default",
-    store: files.Location | None = None,
+    recipe: Recipe | urls.Location = "default",
+    store: urls.Location | None = None,
     validation: Dataset | None = None,
     compare: bool = False,
 ) -> TrainSummary:
@@ -96,7 +96,7 @@ def train(
         model.id,
         len(chosen.roles["training"]),
         pairs,
-        score_model(files.absolute(out), pairs, cluster=cluster),
+        score_model(urls.absolute(out), pairs, cluster=cluster),
         score_model("default", pairs, cluster=cluster) if compare else None,
         chosen.failures,
     )
@@ -109,7 +109,7 @@ def provenance(chosen: TrainingSet) -> dict[str, Any]:
         folder = pairs[0].image.url.removesuffix(pairs[0].image.name)
         names = "\n".join(pair.name for pair in pairs).encode(errors="surrogateescape")
         described[role] = {
-            "dataset": files.basename(files.display(files.parent(folder.rstrip("/")))),
+            "dataset": urls.basename(urls.display(urls.parent(folder.rstrip("/")))),
             "photos": len(pairs),
             "names_sha256": hashlib.sha256(names).hexdigest(),
         }

@@ -21,7 +21,7 @@ from saliency_core.feature_store.shards import (
     listing_digest,
     write_shard,
 )
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from saliency_core.io.lease import Lease
 from saliency_core.io.markers import Markers
 
@@ -41,12 +41,12 @@ class StoredShard(NamedTuple):
 
 
 def shards_folder(store: str, recipe_digest: str) -> str:
-    return files.join(store, "features", recipe_digest, "shards")
+    return urls.join(store, "features", recipe_digest, "shards")
 
 
 def store_shard(folder: str, photos: Mapping[str, Arrays], tokens: set[str]) -> StoredShard:
     """Write a shard in a place of its own, for a worker given up for dead may still be writing."""
-    url = files.join(folder, f"{secrets.token_hex(8)}.zarr")
+    url = urls.join(folder, f"{secrets.token_hex(8)}.zarr")
     digest = write_shard(url, photos)
     return StoredShard(url, digest, listing_digest(url), {key: key in tokens for key in photos})
 
@@ -56,13 +56,13 @@ class Catalogue:
 
     def __init__(self, lease: Lease, recipe_digest: str) -> None:
         self.folder = shards_folder(lease.folder, recipe_digest)
-        self._markers = Markers(files.join(files.parent(self.folder), "markers"), lease)
+        self._markers = Markers(urls.join(urls.parent(self.folder), "markers"), lease)
 
     def by_photo(self) -> dict[str, StoredShard]:
         """The best shard for each photo: one with its tokens, if any has them."""
         best: dict[str, StoredShard] = {}
         for name, fields in self._markers.items():
-            shard = StoredShard(files.join(self.folder, name), **fields)
+            shard = StoredShard(urls.join(self.folder, name), **fields)
             best |= {
                 key: shard for key, tokens in shard.photos.items() if tokens or key not in best
             }
@@ -71,21 +71,21 @@ class Catalogue:
     def commit(self, shards: Iterable[StoredShard]) -> None:
         self._markers.commit(
             {
-                files.basename(url): {"digest": digest, "listing": listing, "photos": photos}
+                urls.basename(url): {"digest": digest, "listing": listing, "photos": photos}
                 for url, digest, listing, photos in shards
             }
         )
 
-    def drop(self, urls: Iterable[str]) -> None:
-        self._markers.commit({files.basename(url): None for url in urls})
+    def drop(self, shards: Iterable[str]) -> None:
+        self._markers.commit({urls.basename(url): None for url in shards})
 
     def urls(self) -> set[str]:
-        return {files.join(self.folder, name) for name, _ in self._markers.items()}
+        return {urls.join(self.folder, name) for name, _ in self._markers.items()}
 
     def tidy(self) -> None:
         """Delete the shards that were dropped, or never committed."""
         self._markers.merge()
-        for found in files.list_dir(self.folder):
+        for found in listing.list_dir(self.folder):
             if _SHARD_NAME.fullmatch(found.name) and self._markers.get(found.name) is None:
                 files.remove_tree(found.url)
 

@@ -18,9 +18,9 @@ from zarr.buffer import default_buffer_prototype
 from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
-from saliency_core.errors import SaliencyError
+from saliency_core.errors import MissingFile, SaliencyError
 from saliency_core.inputs.content import digest_of
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import overlapped
 from saliency_core.io.documents import FORMAT_VERSION
 
@@ -66,7 +66,7 @@ def write_shard(url: str, photos: Mapping[str, Arrays]) -> str:
         )
 
     def write(key: str) -> None:
-        files.write_bytes(files.join(url, key), encoded[key].to_bytes())
+        files.write_bytes(urls.join(url, key), encoded[key].to_bytes())
 
     list(overlapped(write, encoded, url))
     return digest_of(encoded["zarr.json"].to_bytes())
@@ -74,7 +74,7 @@ def write_shard(url: str, photos: Mapping[str, Arrays]) -> str:
 
 def listing_digest(url: str) -> str:
     """Changes when a file of the shard is written, deleted or copied. It reads no chunk."""
-    listed = sorted((found.name, found.size, found.stamp) for found in files.list_tree(url))
+    listed = sorted((found.name, found.size, found.stamp) for found in listing.list_tree(url))
     return digest_of(json.dumps(listed).encode())
 
 
@@ -127,8 +127,8 @@ class _Files(MemoryStore):
 
     def read(self, key: str) -> bytes:
         try:
-            return files.read_bytes(files.join(self._url, key))
-        except files.MissingFile:
+            return files.read_bytes(urls.join(self._url, key))
+        except MissingFile:
             raise _damaged(self._url) from None
 
     async def get(
@@ -143,4 +143,4 @@ def _checksum(flat: np.ndarray) -> int:
 
 
 def _damaged(url: str) -> DamagedShard:
-    return DamagedShard(f"The features in {files.display(url)} are damaged.")
+    return DamagedShard(f"The features in {urls.display(url)} are damaged.")

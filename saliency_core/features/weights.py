@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from saliency_core.errors import UsageError
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.recipes.recipe import BackboneSettings
 
 WEIGHTS_VARIABLE = "SALIENCY_WEIGHTS"
@@ -29,10 +29,10 @@ def locate_weights(backbone: BackboneSettings) -> Path:
     return _locate(pinned(backbone))[0]
 
 
-def fetch_weights(backbone: BackboneSettings, folder: files.Location) -> str:
+def fetch_weights(backbone: BackboneSettings, folder: urls.Location) -> str:
     """Copy the weights to where a machine with `SALIENCY_WEIGHTS=folder` will look."""
     source, revision = _original(backbone)
-    target = files.join(files.absolute(folder), backbone.name, revision + source.suffix)
+    target = urls.join(urls.absolute(folder), backbone.name, revision + source.suffix)
     files.write_bytes(target, source.read_bytes())
     return target
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, NamedTuple
 
-from saliency_core.errors import PictureError
+from saliency_core.errors import Forbidden, MissingFile, PictureError, StorageError
 from saliency_core.inputs.photos import Photo, decode_photo
 from saliency_core.inputs.sources import Entry
 from saliency_core.inputs.ucm2_files import read_ucm2_file
-from saliency_core.io import files
+from saliency_core.io import files, urls
 
 _DIGITS = 32
 _LARGEST_PHOTO = 2 << 30
@@ -46,13 +46,13 @@ def reading(entry: Entry) -> Iterator[None]:
     """Blame an input for being missing or forbidden, unless its whole folder has gone too."""
     try:
         yield
-    except (files.MissingFile, files.Forbidden) as error:
-        folder = files.parent(entry.url)
+    except (MissingFile, Forbidden) as error:
+        folder = urls.parent(entry.url)
         if entry.stamp and not files.exists(folder):
-            raise files.StorageError(
-                f"{files.display(folder)} was there when the run began, and is out of reach now."
+            raise StorageError(
+                f"{urls.display(folder)} was there when the run began, and is out of reach now."
             ) from None
-        cause = "no such file" if isinstance(error, files.MissingFile) else "permission denied"
+        cause = "no such file" if isinstance(error, MissingFile) else "permission denied"
         raise PictureError(f"Cannot be opened: {cause}.") from None
 
 
@@ -80,7 +80,7 @@ def read_photos(entries: Sequence[Entry]) -> Iterator[Content]:
     try:
         for index, entry in enumerate(entries):
             for later, ahead in enumerate(entries[index : index + _READ_AHEAD], index):
-                worthwhile = not files.is_local(ahead.url) and ahead.size <= _LARGEST_READ_AHEAD
+                worthwhile = not urls.is_local(ahead.url) and ahead.size <= _LARGEST_READ_AHEAD
                 if worthwhile and later not in fetching:
                     fetching[later] = pool.submit(_read, ahead)
             yield fetching.pop(index).result() if index in fetching else _read(entry)
@@ -92,7 +92,7 @@ def _read(entry: Entry) -> Content:
     if entry.size > _LARGEST_PHOTO:
         return Content(problem=f"Too large: a photo's file can have {_LARGEST_PHOTO >> 30} GiB.")
     # A list may name a pipe or a device. They have no size, and reading them may never end.
-    empty = not entry.size and entry.stamp and files.is_local(entry.url)
+    empty = not entry.size and entry.stamp and urls.is_local(entry.url)
     try:
         with reading(entry):
             data = b"" if empty else files.read_bytes(entry.url)

@@ -8,7 +8,7 @@ from typing import IO
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.names import PICTURES, TARS, split_suffix
-from saliency_core.io import files
+from saliency_core.io import files, urls
 
 LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".parquet")
 _MOST_TITLE_LINES = 20
@@ -19,7 +19,7 @@ _COLUMNS = (
 
 
 def read_list(url: str) -> Iterator[str]:
-    suffix = split_suffix(files.basename(url))[1]
+    suffix = split_suffix(urls.basename(url))[1]
     with files.open_read(url) as file:
         try:
             if suffix == ".parquet":
@@ -30,8 +30,8 @@ def read_list(url: str) -> Iterator[str]:
                 cells = (_unquoted(line.strip()) for line in _lines(file))
             yield from filter(None, map(str.strip, cells))
         except (ValueError, OSError, csv.Error) as error:
-            cause = "it is not UTF-8" if isinstance(error, UnicodeError) else files.describe(error)
-            raise UsageError(f"Cannot read the list {files.display(url)}: {cause}.") from None
+            cause = "it is not UTF-8" if isinstance(error, UnicodeError) else urls.describe(error)
+            raise UsageError(f"Cannot read the list {urls.display(url)}: {cause}.") from None
 
 
 def _lines(file: IO[bytes]) -> Iterator[str]:

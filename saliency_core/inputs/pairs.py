@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from saliency_core.errors import PictureError, UsageError
+from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.inputs.decoding import displayed_size
 from saliency_core.inputs.names import READABLE, is_system_folder, split_suffix
 from saliency_core.inputs.sources import Entry, list_pictures, with_ucm2
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 
 _IMAGE_FOLDER = re.compile(r"(.*[-_ ])?(images?|imgs?|im|photos?|jpegimages|rgb)", re.IGNORECASE)
 _MASK_FOLDER = re.compile(
@@ -35,10 +35,10 @@ class Pairing:
 
 
 def find_pairs(
-    dataset: files.Location | None = None,
+    dataset: urls.Location | None = None,
     *,
-    images: files.Location | None = None,
-    masks: files.Location | None = None,
+    images: urls.Location | None = None,
+    masks: urls.Location | None = None,
     mask_suffix: str = "",
 ) -> Pairing:
     """Pair a dataset's photos and masks, or those of two folders. At least one pair is found."""
@@ -48,15 +48,17 @@ def find_pairs(
         raise UsageError("Give either a dataset folder, or both --images and --masks.")
     pairing = pair_folders(images, masks, second_suffix=mask_suffix)
     if not pairing.pairs:
-        raise UsageError(_why_no_pairs(pairing, files.display(images), files.display(masks)))
+        raise UsageError(_why_no_pairs(pairing, urls.display(images), urls.display(masks)))
     return pairing
 
 
-def locate_dataset(dataset: files.Location) -> tuple[str, str]:
+def locate_dataset(dataset: urls.Location) -> tuple[str, str]:
     """The folder of photos and the folder of masks: the same one if they lie side by side."""
     root = _folder(dataset)
     folders = [
-        found for found in files.list_dir(root) if found.is_dir and not is_system_folder(found.name)
+        found
+        for found in listing.list_dir(root)
+        if found.is_dir and not is_system_folder(found.name)
     ]
     images = _only([found for found in folders if _IMAGE_FOLDER.fullmatch(found.name)], "images")
     masks = _only([found for found in folders if _MASK_FOLDER.fullmatch(found.name)], "masks")
@@ -64,7 +66,7 @@ def locate_dataset(dataset: files.Location) -> tuple[str, str]:
 
 
 def pair_folders(
-    first: files.Location, second: files.Location, first_suffix: str = "", second_suffix: str = ""
+    first: urls.Location, second: urls.Location, first_suffix: str = "", second_suffix: str = ""
 ) -> Pairing:
     """Pair photos or maps with masks by relative stem, less the suffix that each side adds."""
     first, second = _folder(first), _folder(second)
@@ -99,26 +101,26 @@ def check_pair(pair: Pair) -> str | None:
         try:
             with files.open_read(entry.url) as file:
                 sizes.append("{}x{}".format(*displayed_size(file)))
-        except (PictureError, files.MissingFile, files.Forbidden) as error:
+        except (PictureError, MissingFile, Forbidden) as error:
             return f"Bad {role}: {error}"
     if sizes[0] != sizes[1]:
         return f"Mask of another size: it is {sizes[1]}, and the photo is {sizes[0]}."
     return None
 
 
-def _folder(location: files.Location) -> str:
-    folder = files.absolute(location)
+def _folder(location: urls.Location) -> str:
+    folder = urls.absolute(location)
     if not files.is_dir(folder):
-        raise UsageError(f"There is no folder at {files.display(folder)}.")
+        raise UsageError(f"There is no folder at {urls.display(folder)}.")
     return folder
 
 
-def _only(folders: list[files.FileInfo], role: str) -> str | None:
+def _only(folders: list[listing.FileInfo], role: str) -> str | None:
     folders = [found for found in folders if found.name.lower() == role] or folders
     if len(folders) > 1:
         raise UsageError(
             f"Both {folders[0].name} and {folders[1].name} could hold the {role} of "
-            f"{files.display(files.parent(folders[0].url))}: choose with --images and --masks."
+            f"{urls.display(urls.parent(folders[0].url))}: choose with --images and --masks."
         )
     return folders[0].url if folders else None
 
@@ -170,7 +172,7 @@ def _single(entries: list[Entry]) -> Entry:
     if len(readable) == 1:
         return readable[0]
     raise UsageError(
-        f"{files.display(readable[0].url)} and {readable[1].name} differ only in their suffix, "
+        f"{urls.display(readable[0].url)} and {readable[1].name} differ only in their suffix, "
         "so it is unclear which to pair: rename or remove one."
     )
 

@@ -8,7 +8,7 @@ from saliency_core.errors import UsageError
 from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, split_suffix
 from saliency_core.inputs.pairs import Pair, Pairing, locate_dataset, pair_folders
 from saliency_core.inputs.sources import list_pictures
-from saliency_core.io import files
+from saliency_core.io import files, urls
 
 _ROLE = re.compile(
     r"(^|[-_ ])((saliency[-_ ]?|sal)?maps?|preds?|predictions?|results?|masks?|gts?"
@@ -17,25 +17,25 @@ _ROLE = re.compile(
 )
 
 
-def maps_folder(location: files.Location) -> str:
+def maps_folder(location: urls.Location) -> str:
     """The folder itself, or its `maps/` if `predict` wrote it."""
-    folder = files.absolute(location)
-    maps = files.join(folder, OUTPUT_FOLDERS["map"])
-    predicted = files.exists(files.join(folder, OUTPUT_MARKER))
-    if files.is_dir(maps) and (predicted or files.is_dir(files.join(folder, "results"))):
+    folder = urls.absolute(location)
+    maps = urls.join(folder, OUTPUT_FOLDERS["map"])
+    predicted = files.exists(urls.join(folder, OUTPUT_MARKER))
+    if files.is_dir(maps) and (predicted or files.is_dir(urls.join(folder, "results"))):
         return maps
     if predicted:
-        raise UsageError(f"{files.display(folder)} holds no maps. Predict with --save map.")
+        raise UsageError(f"{urls.display(folder)} holds no maps. Predict with --save map.")
     return folder
 
 
-def masks_folder(location: files.Location) -> str:
+def masks_folder(location: urls.Location) -> str:
     """The folder itself, or its masks if it is a dataset with a folder of photos too."""
     with suppress(UsageError):
         images, masks = locate_dataset(location)
-        if images not in (masks, files.absolute(location)):
+        if images not in (masks, urls.absolute(location)):
             return masks
-    return files.absolute(location)
+    return urls.absolute(location)
 
 
 def pair_maps(
@@ -58,6 +58,6 @@ def pair_maps(
 
 def name_of(folder: str, besides: str = "") -> str:
     """The nearest folder name that says more than "maps" or "masks", and is not `besides`."""
-    parts = files.display(folder).split("/")
+    parts = urls.display(folder).split("/")
     named = (_ROLE.sub("", part) for part in reversed(parts))
     return next((name for name in named if name and name.lower() != besides.lower()), parts[-1])

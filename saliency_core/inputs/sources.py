@@ -11,11 +11,11 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from saliency_core.errors import UsageError
+from saliency_core.errors import Forbidden, MissingFile, UsageError
 from saliency_core.inputs import names
 from saliency_core.inputs.lists import LISTS, read_list
 from saliency_core.inputs.ucm2_files import ucm2_url
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _WILDCARD = re.compile(r"[*?\[]")
@@ -39,37 +39,37 @@ class Entry(NamedTuple):
         return self.name.lower().endswith(names.TARS)
 
 
-def list_inputs(images: files.Location, out: files.Location | None = None) -> Iterator[Entry]:
+def list_inputs(images: urls.Location, out: urls.Location | None = None) -> Iterator[Entry]:
     """The photos and tars of a folder, file, glob, `{000..099}` range or list, in a fixed order.
 
     What `predict` has written, or will write to `out`, is left out.
     """
-    source = files.absolute(images)
+    source = urls.absolute(images)
     is_output = _output_test(out)
     if is_output(source):
-        raise UsageError(f"{files.display(source)} is where this run writes. Choose another --out.")
+        raise UsageError(f"{urls.display(source)} is where this run writes. Choose another --out.")
     found = files.stat(source)
     entries: Iterator[Entry]
     if found is None and _RANGE.search(source):
-        root = files.parent(source[: source.index("{")] + "_")
+        root = urls.parent(source[: source.index("{")] + "_")
         entries = _listed(_expand_ranges(source), root, is_output)
-    elif found is None and _WILDCARD.search(files.display(source)):
+    elif found is None and _WILDCARD.search(urls.display(source)):
         entries = _matching(source, is_output)
     elif found is None:
-        raise UsageError(f"There is no file or folder at {files.display(source)}.")
+        raise UsageError(f"There is no file or folder at {urls.display(source)}.")
     elif found.is_dir:
         entries = _walk(source, is_output)
-    elif names.split_suffix(files.basename(source))[1] in LISTS:
-        entries = _listed(read_list(source), files.parent(source), is_output)
+    elif names.split_suffix(urls.basename(source))[1] in LISTS:
+        entries = _listed(read_list(source), urls.parent(source), is_output)
     else:
-        name = names.contained(files.basename(source))
+        name = names.contained(urls.basename(source))
         entries = iter([Entry(name, source, found.size, found.stamp)])
     return _not_empty(entries, source)
 
 
-def list_pictures(folder: files.Location) -> Iterator[Entry]:
+def list_pictures(folder: urls.Location) -> Iterator[Entry]:
     """The loose pictures below a folder; possibly none."""
-    return (entry for entry in _walk(files.absolute(folder), lambda _: False) if not entry.is_tar)
+    return (entry for entry in _walk(urls.absolute(folder), lambda _: False) if not entry.is_tar)
 
 
 def with_ucm2(entry: Entry) -> Entry:
@@ -87,42 +87,42 @@ def with_ucm2(entry: Entry) -> Entry:
 def _not_empty(entries: Iterator[Entry], source: str) -> Iterator[Entry]:
     first = next(entries, None)
     if first is None:
-        raise UsageError(f"There are no photos in {files.display(source)}.")
+        raise UsageError(f"There are no photos in {urls.display(source)}.")
     yield first
     yield from entries
 
 
-def _output_test(out: files.Location | None) -> Callable[[str], bool]:
+def _output_test(out: urls.Location | None) -> Callable[[str], bool]:
     """Whether a URL lies among this run's outputs, by whichever links it is reached."""
     if out is None:
         return lambda _: False
-    root = files.absolute(out)
-    written = tuple(_real(files.join(root, folder)) + "/" for folder in _OUR_FOLDERS)
+    root = urls.absolute(out)
+    written = tuple(_real(urls.join(root, folder)) + "/" for folder in _OUR_FOLDERS)
     return lambda url: (_real(url) + "/").startswith(written)
 
 
 def _real(url: str) -> str:
-    return os.path.realpath(url) if files.is_local(url) else url
+    return os.path.realpath(url) if urls.is_local(url) else url
 
 
 def _walk(
     folder: str,
     is_output: Callable[[str], bool],
-    wanted: Callable[[files.FileInfo], bool] = lambda _: True,
+    wanted: Callable[[listing.FileInfo], bool] = lambda _: True,
 ) -> Iterator[Entry]:
-    def enter(found: files.FileInfo) -> bool:
+    def enter(found: listing.FileInfo) -> bool:
         base = found.name.rpartition("/")[2]
         if names.is_system_folder(base) or not wanted(found) or is_output(found.url):
             return False
-        marker = files.join(files.parent(found.url), names.OUTPUT_MARKER)
+        marker = urls.join(urls.parent(found.url), names.OUTPUT_MARKER)
         return base not in _OUR_FOLDERS or not files.exists(marker)
 
-    for found in files.walk(folder, enter):
+    for found in listing.walk(folder, enter):
         if wanted(found) and _is_input(found):
             yield Entry(names.printable(found.name), found.url, found.size, found.stamp)
 
 
-def _is_input(found: files.FileInfo) -> bool:
+def _is_input(found: listing.FileInfo) -> bool:
     suffix = names.split_suffix(found.name)[1]
     if names.is_system_file(found.name) or suffix in names.SIDECARS:
         return False
@@ -133,7 +133,7 @@ def _is_input(found: files.FileInfo) -> bool:
     try:
         with files.open_read(found.url) as file:
             return names.starts_like_picture(file.read(16))
-    except (files.MissingFile, files.Forbidden):
+    except (MissingFile, Forbidden):
         return False
 
 
@@ -181,7 +181,7 @@ def _listed(paths: Iterable[str], root: str, is_output: Callable[[str], bool]) -
     with ThreadPoolExecutor(32) as pool:
         while batch := list(islice(named, 1024)):
             # Threads hide a server's latency, and would only slow a local disk.
-            each = map if files.is_local(batch[0][1]) else pool.map
+            each = map if urls.is_local(batch[0][1]) else pool.map
             yield from each(_entry, batch)
 
 
@@ -195,13 +195,13 @@ def _named(paths: Iterable[str], root: str) -> Iterator[tuple[str, str]]:
         if "://" in path and not path.startswith("file://"):
             url = path
         elif path.startswith(("/", "~/", "file://")):
-            url = files.absolute(path)
+            url = urls.absolute(path)
         else:
             path = posixpath.normpath(path.replace("\\", "/"))
             url = _below(root, path)
         shown = url.removeprefix(inside) if url.startswith(inside) else path
         if "://" in url:
-            shown = files.display(url).removeprefix(files.display(inside)).split("://")[-1]
+            shown = urls.display(url).removeprefix(urls.display(inside)).split("://")[-1]
         name = names.contained(shown)
         stem, suffix = names.split_suffix(name)
         is_sidecar = suffix in names.SIDECARS and not url.startswith("http")
@@ -216,14 +216,14 @@ def _named(paths: Iterable[str], root: str) -> Iterator[tuple[str, str]]:
 
 def _below(root: str, path: str) -> str:
     while path.startswith("../"):
-        root, path = files.parent(root), path[3:]
-    return files.join(root, path)
+        root, path = urls.parent(root), path[3:]
+    return urls.join(root, path)
 
 
 def _entry(named: tuple[str, str]) -> Entry:
     name, url = named
     try:
         found = files.stat(url)
-    except files.Forbidden:
+    except Forbidden:
         found = None
     return Entry(name, url, found.size, found.stamp) if found else Entry(name, url, 0, "")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
-from saliency_core.io import files
+from saliency_core.io import urls
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,7 +21,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 def overlapped(call: Callable[[T], R], items: Iterable[T], where: str) -> Iterator[R]:
     """Like `map`, but several calls wait at once when the storage at `where` is remote."""
-    if files.is_local(where):
+    if urls.is_local(where):
         yield from map(call, items)
         return
     pool = ThreadPoolExecutor(_THREADS)

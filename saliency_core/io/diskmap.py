@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from saliency_core.io.files import StorageError
+from saliency_core.errors import StorageError
 
 _PAGE = 1000
 

@@ -5,8 +5,8 @@ import json
 import zlib
 from typing import Any
 
-from saliency_core.errors import UsageError
-from saliency_core.io import files
+from saliency_core.errors import MissingFile, UsageError
+from saliency_core.io import files, urls
 
 FORMAT_VERSION = 1
 
@@ -22,11 +22,11 @@ def read_document(url: str) -> dict[str, Any] | None:
         data = files.read_bytes(url)
         fields = json.loads(gzip.decompress(data) if url.endswith(".gz") else data)
         version = int(fields.pop("format_version"))
-    except (files.MissingFile, gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError):
+    except (MissingFile, gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError):
         return None
     if version > FORMAT_VERSION:
         raise UsageError(
-            f"{files.display(url)} has format version {version}, and this release reads up to "
+            f"{urls.display(url)} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade saliency-flows."
         )
     return fields

@@ -18,9 +18,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from saliency_core.errors import SaliencyError, UsageError
+from saliency_core.errors import SaliencyError, StorageError, UsageError
 from saliency_core.inputs.names import OUTPUT_MARKER
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from saliency_core.io.documents import read_document, write_document
 
 _BEATS_PER_LEASE = 16
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 def state_url(folder: str, *names: str) -> str:
     """Where runs into `folder` keep what they know."""
-    return files.join(folder, OUTPUT_MARKER, *names)
+    return urls.join(folder, OUTPUT_MARKER, *names)
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,16 @@ class Permit:
     def confirm(self) -> None:
         holder = read_document(state_url(self.folder, "holder.json"))
         if holder is None:
-            raise SaliencyError(f"This run's state is not in {files.display(self.folder)}.")
+            raise SaliencyError(f"This run's state is not in {urls.display(self.folder)}.")
         if holder["token"] != self.token:
-            raise SaliencyError(f"Another run has taken over {files.display(self.folder)}.")
+            raise SaliencyError(f"Another run has taken over {urls.display(self.folder)}.")
 
 
 class Lease:
     """Entering raises UsageError while another run holds the folder."""
 
-    def __init__(self, folder: files.Location) -> None:
-        self.folder = files.absolute(folder)
+    def __init__(self, folder: urls.Location) -> None:
+        self.folder = urls.absolute(folder)
         self.permit = Permit(self.folder, secrets.token_hex(8))
         self._seconds = float(os.environ.get("SALIENCY_LEASE_SECONDS", "40"))
         self._beat_url = state_url(self.folder, "leases", f"{self.permit.token}.json")
@@ -62,7 +62,7 @@ class Lease:
     def __enter__(self) -> Self:
         found = files.stat(self.folder)
         if found is not None and not found.is_dir:
-            raise UsageError(f"{files.display(self.folder)} is a file, not a folder.")
+            raise UsageError(f"{urls.display(self.folder)} is a file, not a folder.")
         holder = state_url(self.folder, "holder.json")
         read_document(holder)  # refuses a newer format before anything is written
         with ExitStack() as release:
@@ -85,14 +85,14 @@ class Lease:
 
     def _lock(self, release: ExitStack) -> bool:
         """Take the kernel's lock. False where there is none, as on some cluster file systems."""
-        if not files.is_local(self.folder):
+        if not urls.is_local(self.folder):
             return False
         path = Path(state_url(self.folder, "lock"))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             file = release.enter_context(path.open("ab"))
         except OSError as error:
-            raise UsageError(f"Cannot write to {self.folder}: {files.describe(error)}.") from None
+            raise UsageError(f"Cannot write to {self.folder}: {urls.describe(error)}.") from None
         for _ in range(10):  # `status` holds the lock for an instant
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -152,7 +152,7 @@ class Lease:
 
     def _withdraw(self) -> None:
         def remove() -> None:
-            with suppress(files.StorageError):
+            with suppress(StorageError):
                 files.remove(self._beat_url)
 
         # During an outage the run must still end promptly. The lease then lapses by itself.
@@ -162,12 +162,12 @@ class Lease:
 
     def _refusal(self, holder: dict[str, Any] | None) -> UsageError:
         who = f" ({holder['who']})" if holder else ""
-        return UsageError(f"Another run{who} is writing to {files.display(self.folder)}.")
+        return UsageError(f"Another run{who} is writing to {urls.display(self.folder)}.")
 
 
 def is_held(folder: str) -> bool:
     """Whether a run seems to be alive in the folder. For display only."""
-    if files.is_local(folder):
+    if urls.is_local(folder):
         try:
             with Path(state_url(folder, "lock")).open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -179,6 +179,6 @@ def is_held(folder: str) -> bool:
 
 
 def _beats(folder: str) -> dict[str, dict[str, Any]]:
-    listed = files.list_dir(state_url(folder, "leases"))
+    listed = listing.list_dir(state_url(folder, "leases"))
     beats = {found.url: read_document(found.url) for found in listed if found.name.endswith("json")}
     return {url: beat for url, beat in beats.items() if beat is not None}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import batched, overlapped
 from saliency_core.io.diskmap import DiskMap
 from saliency_core.io.documents import read_document, write_document
@@ -22,7 +22,7 @@ class Markers:
         self._folder = folder
         self._lease = lease
         self._entries = DiskMap()
-        listed = (_MARKER.fullmatch(found.name) for found in files.list_dir(folder))
+        listed = (_MARKER.fullmatch(found.name) for found in listing.list_dir(folder))
         self._numbers = [int(match[1]) for match in listed if match]
         for marker in overlapped(read_document, map(self._url, self._numbers), folder):
             if marker is not None:
@@ -59,4 +59,4 @@ class Markers:
         self._numbers.append(number)
 
     def _url(self, number: int) -> str:
-        return files.join(self._folder, f"{number:010d}.json.gz")
+        return urls.join(self._folder, f"{number:010d}.json.gz")

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from saliency_core.errors import UsageError
-from saliency_core.io import files
+from saliency_core.errors import Forbidden, MissingFile, UsageError
+from saliency_core.io import files, urls
 
 
 class Settings(BaseModel):
@@ -17,17 +17,17 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
-def read_toml(url: files.Location) -> dict[str, Any]:
+def read_toml(url: urls.Location) -> dict[str, Any]:
     try:
         return tomllib.loads(files.read_bytes(url).decode("utf-8-sig"))
-    except (files.MissingFile, files.Forbidden) as error:
+    except (MissingFile, Forbidden) as error:
         raise UsageError(str(error)) from error
     except ValueError as error:
-        raise UsageError(f"{files.display(url)} is not TOML in UTF-8: {error}.") from error
+        raise UsageError(f"{urls.display(url)} is not TOML in UTF-8: {error}.") from error
 
 
-def load_toml(url: files.Location, kind: type[S]) -> S:
-    return validate(read_toml(url), kind, files.display(url))
+def load_toml(url: urls.Location, kind: type[S]) -> S:
+    return validate(read_toml(url), kind, urls.display(url))
 
 
 def validate(table: Any, kind: type[S], source: str) -> S:

@@ -12,7 +12,7 @@ from typing import IO
 
 from saliency_core.errors import PictureError
 from saliency_core.inputs.content import digest_of, digest_of_file, digest_of_stream
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import overlapped
 from saliency_core.io.documents import read_document, write_document
 from saliency_core.io.lease import Permit, state_url
@@ -46,7 +46,7 @@ class OutputWriter:
         for (task, made), digests, paths in zip(batch, outputs, verdicts, strict=True):
             if isinstance(paths, list) and paths:
                 claimed.append((task, digests))
-                writes += [(files.join(self._out, path), made[path]) for path in paths]
+                writes += [(urls.join(self._out, path), made[path]) for path in paths]
         if claimed:
             self._claim(claimed)
         list(overlapped(lambda write: files.write_bytes(*write), writes, self._out))
@@ -58,7 +58,7 @@ class OutputWriter:
     @contextmanager
     def stream(self, task: Task, path: str, outputs: Outputs) -> Iterator[IO[bytes]]:
         """Write a file too large to hold in memory, and add it to `outputs`."""
-        url = files.join(self._out, path)
+        url = urls.join(self._out, path)
         before = files.stat(url)
         self._needs(task, path, None)
         with files.open_write(url) as file:
@@ -73,7 +73,7 @@ class OutputWriter:
         """Write a file into our own state, where nothing can be in the way."""
         outputs[path] = [digest_of(data)]
         self._claim([(task, {path: outputs[path]})])
-        files.write_bytes(files.join(self._out, path), data)
+        files.write_bytes(urls.join(self._out, path), data)
 
     def remove(self, outputs: Outputs) -> None:
         if outputs:
@@ -82,7 +82,7 @@ class OutputWriter:
 
     def _needs(self, task: Task, path: str, new: str | None) -> bool:
         """Whether the path has yet to get this content. Raises if what is there is not ours."""
-        found = files.stat(files.join(self._out, path))
+        found = files.stat(urls.join(self._out, path))
         if found is None:
             return True
         if not found.is_dir:
@@ -98,7 +98,7 @@ class OutputWriter:
         """Whether another attempt at this shard wrote it. On a GPU, two may differ slightly."""
         return any(
             digest in claim["outputs"].get(path, ())
-            for found in files.list_dir(state_url(self._out, "claims"))
+            for found in listing.list_dir(state_url(self._out, "claims"))
             if found.name.startswith(self._prefix)
             for claim in _read_claims(found.url).values()
         )
@@ -117,14 +117,14 @@ class OutputWriter:
 def remove_outputs(out: str, outputs: Outputs) -> None:
     """Delete those of the files that are still as we wrote them."""
     for path, digests in outputs.items():
-        found = files.stat(files.join(out, path))
+        found = files.stat(urls.join(out, path))
         if found and not found.is_dir and digest_of_file(found.url) in digests:
             files.remove(found.url)
 
 
 def settle_claims(out: str, markers: Markers) -> None:
     """Take note of what interrupted shards may have written, and have those inputs done again."""
-    for found in files.list_dir(state_url(out, "claims")):
+    for found in listing.list_dir(state_url(out, "claims")):
         unsettled = {}
         for name, claim in _read_claims(found.url).items():
             record = Record(**(markers.get(name) or {"stem": claim["stem"]}))

@@ -8,7 +8,7 @@ from saliency_core.errors import UsageError
 from saliency_core.inputs.content import sighting
 from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER
 from saliency_core.inputs.sources import Entry
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import batched, overlapped
 from saliency_core.io.diskmap import DiskMap
 from saliency_core.io.lease import Lease, state_url
@@ -91,7 +91,7 @@ class Plan:
     def tidy(self) -> None:
         """After the work: merge markers, and delete what killed workers left half written."""
         self._markers.merge()
-        if files.is_local(self.out) and any(self._pending.values()):
+        if urls.is_local(self.out) and any(self._pending.values()):
             self._sweep()
 
     def _refuse_other_model(self) -> None:
@@ -106,7 +106,7 @@ class Plan:
                     break
         if other and not used:
             raise UsageError(
-                f"{files.display(self.out)} holds results of the model {other}, not {self.model}. "
+                f"{urls.display(self.out)} holds results of the model {other}, not {self.model}. "
                 "Give --on-model-change keep or redo, or another --out."
             )
 
@@ -119,7 +119,7 @@ class Plan:
             list(overlapped(lambda each: remove_outputs(self.out, each), outputs, self.out))
             self._markers.commit({name: None for name, _ in batch})
             for folder in {path.rpartition("/")[0] for _, old in batch for path in old["outputs"]}:
-                files.remove_empty(files.join(self.out, folder), up_to=self.out)
+                files.remove_empty(urls.join(self.out, folder), up_to=self.out)
 
     def _find_pending(self, options: OutputOptions, keep: bool) -> None:
         present = self._sweep()
@@ -153,7 +153,7 @@ class Plan:
         """The outputs that are there. Half-written files are deleted on the way."""
         present = DiskMap()
         for folder in (*OUTPUT_FOLDERS.values(), OUTPUT_MARKER, "results"):
-            for found in files.list_tree(files.join(self.out, folder)):
+            for found in listing.list_tree(urls.join(self.out, folder)):
                 if files.is_partial(found.name.rpartition("/")[2]):
                     files.remove(found.url)
                 elif found.size:

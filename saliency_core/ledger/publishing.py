@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.inputs.content import digest_of
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.batches import batched, overlapped
 from saliency_core.ledger.planning import Plan
 from saliency_core.ledger.records import ROWS_FOLDER, Record
@@ -28,7 +28,7 @@ _REPORT_COMMENT = re.compile(rb"<!-- saliency records (\w+) -->\n\Z")
 def check_replaceable(out: str, report: str) -> None:
     """Refuse a folder where the table or the report would replace somebody else's file."""
     for path in (RESULTS, report):
-        _made_from(files.join(out, path))
+        _made_from(urls.join(out, path))
 
 
 def publish(plan: Plan, report_name: str) -> None:
@@ -40,7 +40,7 @@ def publish(plan: Plan, report_name: str) -> None:
         fingerprint.update(json.dumps(described, sort_keys=True).encode())
     records = fingerprint.hexdigest()[:32]
 
-    results, report = files.join(plan.out, RESULTS), files.join(plan.out, report_name)
+    results, report = urls.join(plan.out, RESULTS), urls.join(plan.out, report_name)
     if _made_from(results) != records:
         schema = SCHEMA.with_metadata({**SCHEMA.metadata, _RESULTS_KEY: records})
         with (
@@ -74,11 +74,11 @@ def _tables(plan: Plan) -> Iterator[pa.Table]:
 
 def _tar_rows(out: str, record: Record) -> pa.Table:
     (path,) = (path for path in record.outputs if path.startswith(ROWS_FOLDER))
-    url = files.join(out, path)
+    url = urls.join(out, path)
     data = files.read_bytes(url)
     if digest_of(data) not in record.outputs[path]:
         files.remove(url)
-        raise SaliencyError(f"{files.display(url)} was damaged. Run again to compute it afresh.")
+        raise SaliencyError(f"{urls.display(url)} was damaged. Run again to compute it afresh.")
     return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
 
 
@@ -94,7 +94,7 @@ def _made_from(url: str) -> str | None:
         elif fingerprint := _table_metadata(url).get(_RESULTS_KEY):
             return fingerprint.decode()
     raise UsageError(
-        f"{files.display(url)} is not as `predict` writes it, and will not be replaced. "
+        f"{urls.display(url)} is not as `predict` writes it, and will not be replaced. "
         "Move it away, or choose another --out."
     )
 

@@ -18,20 +18,20 @@ def resolve_model(model: str | PathLike[str]) -> str:
     """A reference that means the same model on every worker for the whole run."""
     if model in _NAMES:
         return str(model)
-    from saliency_core.io import files
+    from saliency_core.io import files, urls
     from saliency_core.models.storage import read_versioned
 
-    url = files.absolute(model)
+    url = urls.absolute(model)
     if files.is_dir(url):
         return url
     if not files.exists(url):
         raise UsageError(
-            f"There is no model at {files.display(url)}: give default, hs or a model's folder."
+            f"There is no model at {urls.display(url)}: give default, hs or a model's folder."
         )
     sibling = read_versioned(url).get("model")
     if not isinstance(sibling, str):
-        raise UsageError(f"{files.display(url)} is not a model: give the model's folder.")
-    return sibling if sibling == "default" else files.join(files.parent(url), sibling)
+        raise UsageError(f"{urls.display(url)} is not a model: give the model's folder.")
+    return sibling if sibling == "default" else urls.join(urls.parent(url), sibling)
 
 
 def load_model(model: str | PathLike[str] = "default", device: str = "auto") -> Model:

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import Field
 from safetensors.numpy import load, save
 
-from saliency_core.errors import UsageError
-from saliency_core.io import files
+from saliency_core.errors import MissingFile, UsageError
+from saliency_core.io import files, urls
 from saliency_core.io.settings import Settings, validate
 from saliency_core.models.forest import Forest
 from saliency_core.models.harf import Harf
@@ -27,18 +27,18 @@ class _Manifest(Settings):
     trained_on: dict[str, Any]
 
 
-def check_destination(folder: files.Location) -> None:
+def check_destination(folder: urls.Location) -> None:
     """Refuse a place where saving would replace anything but an earlier model."""
     if files.exists(folder) and not files.is_dir(folder):
-        raise UsageError(f"{files.display(folder)} is a file, and a model is a folder.")
-    if files.exists(files.join(folder, _MANIFEST)):
+        raise UsageError(f"{urls.display(folder)} is a file, and a model is a folder.")
+    if files.exists(urls.join(folder, _MANIFEST)):
         _read_manifest(folder)
 
 
-def save_model(model: Harf, folder: files.Location) -> None:
+def save_model(model: Harf, folder: urls.Location) -> None:
     """The manifest is written last, so an earlier model stays whole until this one is."""
     check_destination(folder)
-    manifest_url = files.join(folder, _MANIFEST)
+    manifest_url = urls.join(folder, _MANIFEST)
     earlier = _weights_url(folder, _read_manifest(folder)) if files.exists(manifest_url) else None
     weights = save(model.arrays())
     manifest = _Manifest(
@@ -55,12 +55,12 @@ def save_model(model: Harf, folder: files.Location) -> None:
         files.remove(str(earlier))
 
 
-def read_model(folder: files.Location, device: str) -> Harf:
+def read_model(folder: urls.Location, device: str) -> Harf:
     manifest = _read_manifest(folder)
-    damaged = f"The model in {files.display(folder)} is damaged"
+    damaged = f"The model in {urls.display(folder)} is damaged"
     try:
         weights = files.read_bytes(_weights_url(folder, manifest))
-    except files.MissingFile as error:
+    except MissingFile as error:
         raise UsageError(f"{damaged}: its weights are missing.") from error
     if hashlib.sha256(weights).hexdigest() != manifest.weights_sha256:
         raise UsageError(f"{damaged}: its weights do not match their checksum.")
@@ -76,26 +76,26 @@ def read_model(folder: files.Location, device: str) -> Harf:
     return model
 
 
-def read_versioned(url: files.Location) -> dict[str, Any]:
+def read_versioned(url: urls.Location) -> dict[str, Any]:
     """A JSON object of ours, in a format that this release knows."""
     try:
         found = json.loads(files.read_bytes(url))
         version = int(found["format_version"])
     except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{files.display(url)} is not a saliency-flows model.") from error
+        raise UsageError(f"{urls.display(url)} is not a saliency-flows model.") from error
     if version > FORMAT_VERSION:
         raise UsageError(
-            f"{files.display(url)} is in the newer format {version}: upgrade saliency-flows."
+            f"{urls.display(url)} is in the newer format {version}: upgrade saliency-flows."
         )
     return found
 
 
-def _read_manifest(folder: files.Location) -> _Manifest:
-    url = files.join(folder, _MANIFEST)
+def _read_manifest(folder: urls.Location) -> _Manifest:
+    url = urls.join(folder, _MANIFEST)
     if not files.exists(url):
-        raise UsageError(f"{files.display(folder)} is not a model: it has no {_MANIFEST}.")
-    return validate(read_versioned(url), _Manifest, files.display(url))
+        raise UsageError(f"{urls.display(folder)} is not a model: it has no {_MANIFEST}.")
+    return validate(read_versioned(url), _Manifest, urls.display(url))
 
 
-def _weights_url(folder: files.Location, manifest: _Manifest) -> str:
-    return files.join(folder, f"weights-{manifest.weights_sha256[:12]}.safetensors")
+def _weights_url(folder: urls.Location, manifest: _Manifest) -> str:
+    return urls.join(folder, f"weights-{manifest.weights_sha256[:12]}.safetensors")

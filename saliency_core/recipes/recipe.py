@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from saliency_core.errors import UsageError
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.settings import Settings, read_toml, validate
 
 _BUILT_IN = package_files("saliency_core.recipes")
@@ -115,21 +115,21 @@ def load_recipe(recipe: str | PathLike[str] = "default") -> Recipe:
         return validate(_built_in(str(recipe)), Recipe, str(recipe))
     if not files.exists(recipe):
         raise UsageError(
-            f"The recipe {files.display(recipe)} is neither a file nor one of "
+            f"The recipe {urls.display(recipe)} is neither a file nor one of "
             f"{', '.join(built_in_recipes())}."
         )
     table = read_toml(recipe)
     base = table.pop("base", "default")
     if base not in built_in_recipes():
         raise UsageError(
-            f"{files.display(recipe)}: base must be one of {', '.join(built_in_recipes())}."
+            f"{urls.display(recipe)}: base must be one of {', '.join(built_in_recipes())}."
         )
     backbone = table.get("backbone")
     if isinstance(backbone, dict) and isinstance(backbone.get("file"), str):
         backbone["file"] = str(Path(recipe).absolute().parent / Path(backbone["file"]).expanduser())
     # A changed recipe must never pass for its base in a table of results.
     changes = {"name": "custom"} | table
-    return validate(_merged(_built_in(base), changes), Recipe, files.display(recipe))
+    return validate(_merged(_built_in(base), changes), Recipe, urls.display(recipe))
 
 
 def _built_in(name: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, printable
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from saliency_core.rendering.options import KINDS
 from saliency_core.rendering.subject import Box
 
@@ -58,19 +58,19 @@ def to_table(rows: Iterable[Row]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), SCHEMA)
 
 
-def read_results(out: files.Location) -> Iterator[pa.RecordBatch]:
+def read_results(out: urls.Location) -> Iterator[pa.RecordBatch]:
     """The rows of an output folder, some thousands at a time."""
-    for found in files.list_dir(files.join(out, "results")):
+    for found in listing.list_dir(urls.join(out, "results")):
         if found.name.endswith(".parquet") and not found.name.startswith("."):
             yield from _read_file(found.url)
 
 
 def models_of(maps: str) -> str:
     """The ids of the models that made these maps, or "" if `predict` did not write them."""
-    out = files.parent(maps)
-    if maps != files.join(out, OUTPUT_FOLDERS["map"]):
+    out = urls.parent(maps)
+    if maps != urls.join(out, OUTPUT_FOLDERS["map"]):
         return ""
-    if not files.exists(files.join(out, OUTPUT_MARKER)):
+    if not files.exists(urls.join(out, OUTPUT_MARKER)):
         return ""
     models: set[str] = set()
     for rows in read_results(out):
@@ -87,9 +87,9 @@ def _read_file(url: str) -> Iterator[pa.RecordBatch]:
                 return
             if int(version) > FORMAT_VERSION:
                 raise UsageError(
-                    f"{files.display(url)} has format {int(version)}, and this version of "
+                    f"{urls.display(url)} has format {int(version)}, and this version of "
                     f"saliency-flows reads format {FORMAT_VERSION}: upgrade it."
                 )
             yield from table.iter_batches(16_384, use_threads=False)
         except (OSError, ValueError):
-            raise SaliencyError(f"{files.display(url)} is damaged.") from None
+            raise SaliencyError(f"{urls.display(url)} is damaged.") from None

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from saliency_core.errors import UsageError
-from saliency_core.io import files
+from saliency_core.errors import MissingFile, UsageError
+from saliency_core.io import files, listing, urls
 from saliency_core.io.documents import FORMAT_VERSION, read_document, write_document
 from saliency_core.metrics.photo import CURVES
 from saliency_core.metrics.totals import FIGURES
@@ -35,21 +35,21 @@ EVALUATION_FILES = (
 class Folder:
     """A folder that may hold other files too. A hidden list says which are ours to replace."""
 
-    def __init__(self, url: files.Location, kind: str) -> None:
-        self.url, self.kind = files.absolute(url), kind
-        self._list = files.join(self.url, f".saliency-{kind}.json")
+    def __init__(self, url: urls.Location, kind: str) -> None:
+        self.url, self.kind = urls.absolute(url), kind
+        self._list = urls.join(self.url, f".saliency-{kind}.json")
 
     def check(self, names: Iterable[str]) -> list[str]:
         """Refuse to replace another's file of one of these names. Returns our earlier files."""
         found = files.stat(self.url)
         if found and not found.is_dir:
-            raise UsageError(f"{files.display(self.url)} is a file. --out needs a folder.")
+            raise UsageError(f"{urls.display(self.url)} is a file. --out needs a folder.")
         ours = (read_document(self._list) or {}).get("files", [])
-        present = {found.name for found in files.list_dir(self.url)}
+        present = {found.name for found in listing.list_dir(self.url)}
         for name in names:
             if name in present and name not in ours:
                 raise UsageError(
-                    f"{files.display(files.join(self.url, name))} is not from an earlier "
+                    f"{urls.display(urls.join(self.url, name))} is not from an earlier "
                     f"{self.kind} and would be replaced. Choose another --out."
                 )
         return [name for name in ours if name in present]
@@ -57,11 +57,11 @@ class Folder:
     def write(self, contents: Mapping[str, str | bytes]) -> None:
         """Replace the earlier files. The last one is there only when all the others are."""
         for name in reversed(self.check(contents)):
-            files.remove(files.join(self.url, name))
+            files.remove(urls.join(self.url, name))
         write_document(self._list, files=list(contents))
         for name, content in contents.items():
             data = content.encode() if isinstance(content, str) else content
-            files.write_bytes(files.join(self.url, name), data)
+            files.write_bytes(urls.join(self.url, name), data)
 
 
 def write_evaluation(
@@ -83,28 +83,28 @@ def write_evaluation(
     )
 
 
-def read_evaluation(location: files.Location) -> Evaluation:
+def read_evaluation(location: urls.Location) -> Evaluation:
     """From its folder or its `metrics.json`. The example pictures are only in the report."""
-    url = files.absolute(location)
-    folder = files.parent(url) if files.basename(url) == METRICS else url
-    if not files.exists(files.join(folder, METRICS)):
+    url = urls.absolute(location)
+    folder = urls.parent(url) if urls.basename(url) == METRICS else url
+    if not files.exists(urls.join(folder, METRICS)):
         raise UsageError(
-            f"There is no {METRICS} in {files.display(folder)}. "
+            f"There is no {METRICS} in {urls.display(folder)}. "
             "Give a folder written by `saliency evaluate --out`."
         )
     try:
-        stored = read_document(files.join(folder, METRICS)) or {}
+        stored = read_document(urls.join(folder, METRICS)) or {}
         return Evaluation.model_validate(
             stored
             | {
                 "figures": {key: stored[key] for key in FIGURES},
-                "curves": _read_columns(files.join(folder, "curves.csv"), (*CURVES, "pooled_f")),
-                "resampled": _read_columns(files.join(folder, "resamples.csv"), FIGURES),
+                "curves": _read_columns(urls.join(folder, "curves.csv"), (*CURVES, "pooled_f")),
+                "resampled": _read_columns(urls.join(folder, "resamples.csv"), FIGURES),
             }
         )
-    except (KeyError, TypeError, ValueError, csv.Error, files.MissingFile):
+    except (KeyError, TypeError, ValueError, csv.Error, MissingFile):
         raise UsageError(
-            f"The evaluation in {files.display(folder)} is damaged or incomplete. "
+            f"The evaluation in {urls.display(folder)} is damaged or incomplete. "
             "Run `saliency evaluate` again."
         ) from None
 

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from saliency_core.errors import PictureError
+from saliency_core.errors import PictureError, StorageError
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.tars import read_samples
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.rendering.options import KINDS
 from saliency_core.rendering.pictures import shrunk
 from saliency_core.rendering.results import Row
@@ -31,7 +31,7 @@ _LOW_CONFIDENCE = 0.6
 _USUAL_SHARES = (0.01, 0.6)
 _MANY_OBJECTS = 5
 _BOX_COLOUR = (230, 159, 0)
-_UNAVAILABLE = (files.StorageError, PictureError, tarfile.TarError)
+_UNAVAILABLE = (StorageError, PictureError, tarfile.TarError)
 """A missing thumbnail is no reason to fail a run whose work is done."""
 
 
@@ -52,19 +52,19 @@ class Gallery:
         self._keep("doubtful", rows, np.flatnonzero(doubt > 0), -doubt)
         self._keep("typical", rows, np.flatnonzero((doubt <= 0) & written), lots)
 
-    def pictures(self, out: files.Location, locate: Locate) -> dict[str, list[dict[str, Any]]]:
+    def pictures(self, out: urls.Location, locate: Locate) -> dict[str, list[dict[str, Any]]]:
         """For `typical` and `doubtful`: each row with its `thumbnails`, as (label, URI) pairs."""
         rows = [row for chosen in self._chosen.values() for _, row in chosen]
-        urls = locate({row["shard"] or row["path"] for row in rows}) if rows else {}
+        found = locate({row["shard"] or row["path"] for row in rows}) if rows else {}
         in_tar = [row for row in rows if row["shard"]]
-        members = _tar_thumbnails(in_tar, urls.get(self._shard or ""), out) if in_tar else {}
+        members = _tar_thumbnails(in_tar, found.get(self._shard or ""), out) if in_tar else {}
         for row in rows:
             kind = _shown_kind(row)
             if row["shard"]:
                 photo, result = members.get(row["path"]), members.get(row[kind])
             else:
-                photo = _file_thumbnail(urls.get(row["path"]))
-                result = _file_thumbnail(row[kind] and files.join(out, row[kind]))
+                photo = _file_thumbnail(found.get(row["path"]))
+                result = _file_thumbnail(row[kind] and urls.join(out, row[kind]))
             shown = {"photo": photo if photo is None else _with_box(photo, row), kind: result}
             row["thumbnails"] = [
                 (label, picture_uri(pixels))
@@ -111,7 +111,7 @@ def _file_thumbnail(url: str | None) -> np.ndarray | None:
     return None
 
 
-def _tar_thumbnails(rows: list[Row], url: str | None, out: files.Location) -> dict[str, np.ndarray]:
+def _tar_thumbnails(rows: list[Row], url: str | None, out: urls.Location) -> dict[str, np.ndarray]:
     """Photos by their row's path, and results by their member's name."""
     found = {}
     photos = {row["path"].removeprefix(row["shard"] + "/"): row["path"] for row in rows}
@@ -124,7 +124,7 @@ def _tar_thumbnails(rows: list[Row], url: str | None, out: files.Location) -> di
     for written in {row["output_shard"] for row in rows} - {None}:
         with (
             suppress(*_UNAVAILABLE),
-            files.open_read(files.join(out, written)) as file,
+            files.open_read(urls.join(out, written)) as file,
             tarfile.open(fileobj=file) as tar,
         ):
             for member in tar:

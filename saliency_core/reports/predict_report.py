@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_core.rendering.results import Row, read_results
 from saliency_core.reports.pages import render_page
 from saliency_core.reports.predict_gallery import Gallery, Locate
@@ -40,7 +40,7 @@ class _Cause:
     examples: list[Row] = field(default_factory=list)
 
 
-def predict_report(out: files.Location, locate: Locate) -> bytes:
+def predict_report(out: urls.Location, locate: Locate) -> bytes:
     """`report.html` for the rows in `results/`. `locate` finds the few inputs that it shows."""
     statuses: Counter[str] = Counter()
     models: Counter[str] = Counter()
@@ -62,7 +62,7 @@ def predict_report(out: files.Location, locate: Locate) -> bytes:
         histograms["pixels"].add(pc.multiply(done["width"], done["height"]))
         gallery.consider(done)
     values: dict[str, Any] = {
-        "title": f"Predictions in {files.basename(out)}",
+        "title": f"Predictions in {urls.basename(out)}",
         "statuses": statuses,
         "models": models.most_common(),
         "empty": empty,

@@ -10,9 +10,9 @@ from PIL import Image
 
 from oracle import oracle_figures
 from saliency_core import load_model
-from saliency_core.errors import UsageError
+from saliency_core.errors import StorageError, UsageError
 from saliency_core.inputs.scored_folders import name_of
-from saliency_core.io import files
+from saliency_core.io import files, listing
 from saliency_core.metrics.totals import FIGURES
 from saliency_core.reports.evaluation_files import EVALUATION_FILES, read_evaluation
 from saliency_flows.cluster.handle import Cluster
@@ -70,7 +70,7 @@ def test_every_file_is_the_same_on_two_workers_as_in_one_process(tmp_path):
 
 def test_maps_masks_and_results_may_be_on_s3(tmp_path, s3_url):
     expected = evaluated(*write_pairs(tmp_path), method="m", dataset="d")
-    for found in files.walk(tmp_path):
+    for found in listing.walk(tmp_path):
         files.write_bytes(f"{s3_url}/{found.name}", files.read_bytes(found.url))
     maps, masks, out = (f"{s3_url}/{name}" for name in ("maps", "masks", "out"))
     saliency("evaluate", maps, masks, "--out", out, "--method=m", "--dataset=d")
@@ -246,12 +246,12 @@ def test_a_failed_write_leaves_no_figures_beside_other_files_and_can_be_redone(
 
     def fill_the_disk(url, data):
         if url.endswith(".svg"):
-            raise files.StorageError("No space left.")
+            raise StorageError("No space left.")
         write(url, data)
 
     with monkeypatch.context() as patch:
         patch.setattr(files, "write_bytes", fill_the_disk)
-        with pytest.raises(files.StorageError):
+        with pytest.raises(StorageError):
             evaluated(*folders)
     assert not (tmp_path / "out" / "metrics.json").exists()
     assert evaluated(*folders) == expected

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from corpora import numbered, put, rows
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from services import TESTS, Command, dask_cluster, saliency, wait_until
 from support import copy_pairs, require
 
@@ -70,8 +70,8 @@ def test_the_whole_experiment_on_s3_with_workers_that_share_no_folder(
         )
     shutil.copy(TESTS / "tiny.toml", given)
     (given / "plan.toml").write_text(PLAN)
-    for found in files.walk(given):
-        files.write_bytes(files.join(s3_url, found.name), files.read_bytes(found.url))
+    for found in listing.walk(given):
+        files.write_bytes(urls.join(s3_url, found.name), files.read_bytes(found.url))
     shutil.rmtree(given)
 
     hide = 'mount -t tmpfs none "$0" && exec "$@"'
@@ -86,7 +86,7 @@ def test_the_whole_experiment_on_s3_with_workers_that_share_no_folder(
     metrics = json.loads(files.read_bytes(f"{s3_url}/out/test/sod/metrics.json"))
     assert metrics["images"] == 3
     assert f"max_f        {metrics['max_f']:.4f}" in command.stdout
-    stored = {found.name: files.read_bytes(found.url) for found in files.walk(f"{s3_url}/out")}
+    stored = {found.name: files.read_bytes(found.url) for found in listing.walk(f"{s3_url}/out")}
     assert {"report.html", "models/current", f"models/{metrics['method']}/model.json"} <= set(
         stored
     )

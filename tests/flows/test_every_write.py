@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from corpora import InProcess, numbered, outputs, photo, put, rows, tar_of
+from saliency_core.errors import StorageError
 from saliency_core.inputs.sources import list_pictures
-from saliency_core.io import files
 from saliency_core.recipes.recipe import load_recipe
 from saliency_core.rendering.options import output_options
 from saliency_flows.extract import extract
@@ -47,7 +47,7 @@ def stop_everywhere(run, start, out, step=1):
         with disk_full_after(changes) as refused:
             try:
                 run(out)
-            except files.StorageError as error:
+            except StorageError as error:
                 message = str(error)
         if not refused:
             assert changes > 10

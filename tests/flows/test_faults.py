@@ -16,7 +16,7 @@ import pytest
 
 from corpora import InProcess, numbered, put, rows
 from saliency_core.inputs.sources import list_pictures
-from saliency_core.io import files
+from saliency_core.io import files, listing, urls
 from saliency_core.recipes.recipe import load_recipe
 from saliency_flows.extract import extract
 from saliency_flows.predict import predict
@@ -42,8 +42,8 @@ class Predict:
     def finish(corpus, out):
         """Run in this process. Gives the summary, and everything that a user gets."""
         summary = predict(corpus, out, cluster=InProcess(), model="hs")
-        names = (found.name for found in files.walk(out) if found.name.startswith("maps/"))
-        maps = {name: files.read_bytes(files.join(out, name)) for name in names}
+        names = (found.name for found in listing.walk(out) if found.name.startswith("maps/"))
+        maps = {name: files.read_bytes(urls.join(out, name)) for name in names}
         return summary, (maps, rows(out))
 
 
@@ -114,7 +114,7 @@ class Scene:
         summary, result = self.stage.finish(self.corpus, self.out)
         assert (summary.computed, summary.failed) == (redoing, 0)
         assert result == self.undisturbed
-        assert not [found for found in files.walk(self.out) if found.name.endswith(".partial")]
+        assert not [found for found in listing.walk(self.out) if found.name.endswith(".partial")]
 
 
 @pytest.fixture
@@ -191,7 +191,7 @@ def test_a_disk_that_fills_stops_the_run_and_leaves_no_half_written_file(scene):
         (scene.traps / "full").touch()
         scene.open_gate()
         scene.assert_stopped(command, "Error: Cannot write")
-    assert not [found for found in files.walk(scene.out) if found.size == 100]
+    assert not [found for found in listing.walk(scene.out) if found.size == 100]
     scene.assert_finishes(redoing=COUNT - BEFORE_GATE)
 
 
@@ -237,7 +237,7 @@ def wire(scene, s3_url, s3_server):
     """Moves the scene to S3."""
     scene.corpus, scene.out = f"{s3_url}/corpus", f"{s3_url}/out"
     for name, content in PHOTOS.items():
-        files.write_bytes(files.join(scene.corpus, name), content)
+        files.write_bytes(urls.join(scene.corpus, name), content)
     wire = Wire(s3_server.endpoint)
     scene.env |= {"AWS_ENDPOINT_URL": wire.endpoint, "SALIENCY_LEASE_SECONDS": "4"}
     yield wire

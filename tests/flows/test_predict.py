@@ -12,9 +12,14 @@ from PIL import Image
 
 from corpora import InProcess, identities, numbered, outputs, photo, put, rows, tar_of
 from saliency_core import load_model
-from saliency_core.errors import PictureError, SaliencyError, UsageError
+from saliency_core.errors import (
+    PictureError,
+    SaliencyError,
+    StorageError,
+    UsageError,
+)
 from saliency_core.inputs import content, tars
-from saliency_core.io import files
+from saliency_core.io import files, listing
 from saliency_core.ledger.planning import Plan
 from saliency_core.models.hs import HierarchicalSaliency
 from saliency_core.rendering.options import output_options
@@ -189,7 +194,7 @@ def test_a_corpus_that_vanishes_in_mid_run_fails_no_photo(run, corpus, out, monk
         shutil.rmtree(corpus)
 
     monkeypatch.setattr(Plan, "__init__", plan_then_unmount)
-    with pytest.raises(files.StorageError, match="out of reach"):
+    with pytest.raises(StorageError, match="out of reach"):
         run()
     assert (status(out).state, status(out).failed, status(out).left) == ("stopped", 0, 4)
 
@@ -455,7 +460,7 @@ def test_reruns_work_the_same_on_s3(run, s3_url, out):
     for name in ("theirs.jpg", "out/maps/theirs.png"):
         files.remove(f"{corpus}/{name}")
     assert counts(run(corpus, remote, prune=True)) == (0, 4, 0)
-    listed = [found for found in files.walk(remote) if found.name.startswith(("maps/", "tars/"))]
+    listed = [found for found in listing.walk(remote) if found.name.startswith(("maps/", "tars/"))]
     run(f"{corpus}/*.[jt]*")
     assert {found.name: files.read_bytes(found.url) for found in listed} == outputs(out)
     assert rows(remote) == rows(out)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from pictures import disc, members_of, opened, padded_sample, saved, scene, tar_of, write_files
-from saliency_core.io import files
+from saliency_core.io import files, listing
 from services import saliency
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -121,7 +121,7 @@ def test_a_glob_of_tars_on_s3(s3_url):
         files.write_bytes(f"{s3_url}/shards/{name}", tar_of(SHARD, mode))
     predict(f"{s3_url}/shards/[0-9].*", "--out", f"{s3_url}/out", "--save", "crop", status=0)
     written = {
-        found.name: files.read_bytes(found.url) for found in files.walk(f"{s3_url}/out/tars")
+        found.name: files.read_bytes(found.url) for found in listing.walk(f"{s3_url}/out/tars")
     }
     assert list(written) == ["0.tar", "1.tar"]
     assert written["0.tar"] == written["1.tar"]

@@ -5,7 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from saliency_core.io import files
+from saliency_core.errors import Forbidden, MissingFile, StorageError
+from saliency_core.io import files, listing, remote, urls
 
 ODD_NAMES = ["a b/[1]*?.jpg", "a b/ünï 写真 #%20+&=.jpg", "z.jpg"]
 
@@ -19,12 +20,12 @@ def folder(request, tmp_path):
 
 def test_names_are_never_patterns(folder):
     for name in ODD_NAMES:
-        files.write_bytes(files.join(folder, name), name.encode())
+        files.write_bytes(urls.join(folder, name), name.encode())
 
-    listed = list(files.walk(folder))
+    listed = list(listing.walk(folder))
     assert [found.name for found in listed] == ODD_NAMES
-    assert sorted(files.list_tree(folder)) == listed
-    assert [(found.name, found.is_dir) for found in files.list_dir(folder)] == [
+    assert sorted(listing.list_tree(folder)) == listed
+    assert [(found.name, found.is_dir) for found in listing.list_dir(folder)] == [
         ("a b", True),
         ("z.jpg", False),
     ]
@@ -32,22 +33,22 @@ def test_names_are_never_patterns(folder):
         assert files.read_bytes(found.url) == found.name.encode()
         assert files.stat(found.url)[2:] == found[2:]
     files.remove(listed[0].url)
-    assert [found.name for found in files.walk(folder)] == ODD_NAMES[1:]
-    files.remove_tree(files.join(folder, "a b"))
-    assert [found.name for found in files.walk(folder)] == ["z.jpg"]
+    assert [found.name for found in listing.walk(folder)] == ODD_NAMES[1:]
+    files.remove_tree(urls.join(folder, "a b"))
+    assert [found.name for found in listing.walk(folder)] == ["z.jpg"]
 
 
 def test_what_is_missing(folder):
-    url = files.join(folder, "nothing")
+    url = urls.join(folder, "nothing")
     assert files.stat(url) is None
-    assert files.list_dir(url) == []
+    assert listing.list_dir(url) == []
     files.remove(url)
-    with pytest.raises(files.MissingFile, match="nothing: there is no such file"):
+    with pytest.raises(MissingFile, match="nothing: there is no such file"):
         files.read_bytes(url)
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(folder):
-    url = files.join(folder, "file")
+    url = urls.join(folder, "file")
     files.write_bytes(url, b"old")
 
     def interrupted():
@@ -59,12 +60,12 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(folder):
 
     with pytest.raises(KeyboardInterrupt):
         interrupted()
-    assert [found.name for found in files.walk(folder)] == ["file"]
+    assert [found.name for found in listing.walk(folder)] == ["file"]
     assert files.read_bytes(url) == b"old"
 
 
 def test_a_stream_can_seek(folder):
-    url, content = files.join(folder, "large"), os.urandom(300_000)
+    url, content = urls.join(folder, "large"), os.urandom(300_000)
     with files.open_write(url) as file:
         file.write(content)
     with files.open_read(url) as file:
@@ -75,10 +76,10 @@ def test_a_stream_can_seek(folder):
 
 
 def test_an_s3_listing_goes_on_past_its_first_page(s3_url):
-    fs, path = files.filesystem(s3_url)
+    fs, path = remote.filesystem(s3_url)
     names = [f"{number:04d}" for number in range(1003)]
     fs.pipe({f"{path}/{name}": b"" for name in names})
-    assert [found.name for found in files.walk(s3_url)] == names
+    assert [found.name for found in listing.walk(s3_url)] == names
 
 
 def test_a_walk_follows_links_but_no_loop_and_opens_no_pipe(tmp_path):
@@ -89,8 +90,8 @@ def test_a_walk_follows_links_but_no_loop_and_opens_no_pipe(tmp_path):
     (tmp_path / "root/loop").symlink_to(tmp_path / "root")
     (tmp_path / "root/self").symlink_to(tmp_path / "root/self")
     os.mkfifo(tmp_path / "root/pipe")
-    assert [found.name for found in files.walk(tmp_path / "root")] == ["linked/a", "self"]
-    with pytest.raises(files.MissingFile):
+    assert [found.name for found in listing.walk(tmp_path / "root")] == ["linked/a", "self"]
+    with pytest.raises(MissingFile):
         files.read_bytes(tmp_path / "root/self")
 
 
@@ -105,23 +106,23 @@ def test_a_walk_follows_links_but_no_loop_and_opens_no_pipe(tmp_path):
     ],
 )
 def test_credentials_are_not_shown(text, shown):
-    assert files.display(text) == shown
+    assert urls.display(text) == shown
 
 
 def test_a_secret_that_a_server_quotes_is_not_shown(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "AKIAEXAMPLEKEY")
-    assert files.describe(OSError("AKIAEXAMPLEKEY is unknown.")) == "*** is unknown"
+    assert urls.describe(OSError("AKIAEXAMPLEKEY is unknown.")) == "*** is unknown"
 
 
 def test_a_wrong_key_is_a_refusal_and_not_a_missing_file(s3_url, monkeypatch):
-    files.write_bytes(files.join(s3_url, "a"), b"a")
+    files.write_bytes(urls.join(s3_url, "a"), b"a")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-right-secret")
-    files._connect.cache_clear()
+    remote._connect.cache_clear()
     try:
-        with pytest.raises(files.Forbidden):
-            files.read_bytes(files.join(s3_url, "a"))
+        with pytest.raises(Forbidden):
+            files.read_bytes(urls.join(s3_url, "a"))
     finally:
-        files._connect.cache_clear()
+        remote._connect.cache_clear()
 
 
 def test_a_web_server_that_is_down_is_not_a_missing_file(monkeypatch):
@@ -132,7 +133,7 @@ def test_a_web_server_that_is_down_is_not_a_missing_file(monkeypatch):
         do_HEAD = do_GET
 
     def failure(call, status):
-        with pytest.raises(files.StorageError) as raised:
+        with pytest.raises(StorageError) as raised:
             call(f"http://127.0.0.1:{server.server_port}/{status}.jpg?signature=hidden")
         assert "hidden" not in str(raised.value)
         return raised.type
@@ -140,9 +141,9 @@ def test_a_web_server_that_is_down_is_not_a_missing_file(monkeypatch):
     monkeypatch.setenv("SALIENCY_RETRY_SECONDS", "0")
     with ThreadingHTTPServer(("127.0.0.1", 0), Answer) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        assert failure(files.read_bytes, 404) is files.MissingFile
-        assert failure(files.read_bytes, 403) is files.Forbidden
+        assert failure(files.read_bytes, 404) is MissingFile
+        assert failure(files.read_bytes, 403) is Forbidden
         assert files.stat(f"http://127.0.0.1:{server.server_port}/404.jpg") is None
-        assert failure(files.read_bytes, 503) is failure(files.stat, 503) is files.StorageError
+        assert failure(files.read_bytes, 503) is failure(files.stat, 503) is StorageError
         server.shutdown()
-    assert failure(files.read_bytes, 200) is failure(files.stat, 200) is files.StorageError
+    assert failure(files.read_bytes, 200) is failure(files.stat, 200) is StorageError

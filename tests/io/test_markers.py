@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from saliency_core.errors import UsageError
+from saliency_core.errors import StorageError, UsageError
 from saliency_core.io import files
 from saliency_core.io.diskmap import DiskMap
 from saliency_core.io.lease import Lease
@@ -45,7 +45,7 @@ def test_merging_changes_nothing_even_if_it_is_cut_short(
 
     def remove(url):
         if len(removed) == removals_before_crash:
-            raise files.StorageError("down")
+            raise StorageError("down")
         removed.append(Path(url).unlink())
 
     with Lease(tmp_path) as lease:
@@ -59,7 +59,7 @@ def test_merging_changes_nothing_even_if_it_is_cut_short(
             markers.merge()
             assert len(list(folder.iterdir())) == 1
         else:
-            with pytest.raises(files.StorageError):
+            with pytest.raises(StorageError):
                 markers.merge()
         assert dict(Markers(str(folder), lease).items()) == expected
 

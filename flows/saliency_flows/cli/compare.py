@@ -23,7 +23,7 @@ def command(
     ] = None,
 ) -> None:
     """Compare methods over datasets: tables, paired differences and curves."""
-    from saliency_core.io import files
+    from saliency_core.io import urls
     from saliency_core.reports.comparison import USUAL_FIGURES
     from saliency_core.reports.evaluation_tables import as_text
     from saliency_flows.compare import compare
@@ -31,4 +31,4 @@ def command(
 
     chosen = [name.strip() for name in metrics.split(",")] if metrics else USUAL_FIGURES
     print(as_text(compare(evaluations, out, metrics=chosen, baseline=baseline)))
-    say(f"Report: {files.display(files.join(out, 'report.html'))}")
+    say(f"Report: {urls.display(urls.join(out, 'report.html'))}")

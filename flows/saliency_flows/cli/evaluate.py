@@ -35,7 +35,7 @@ def command(
     cluster: ClusterOption = None,
 ) -> None:
     """Score any method's saliency maps against ground-truth masks."""
-    from saliency_core.io import files
+    from saliency_core.io import urls
     from saliency_flows.console import say
     from saliency_flows.evaluate import evaluate
 
@@ -58,5 +58,5 @@ def command(
     for note in evaluation.notes():
         say(note)
     if out is not None:
-        say(f"Report: {files.display(files.join(out, 'report.html'))}")
+        say(f"Report: {urls.display(urls.join(out, 'report.html'))}")
     exit_if_failed(summary.failures, len(summary.failures))

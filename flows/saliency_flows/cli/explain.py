@@ -24,25 +24,26 @@ def command(
     """Draw a method's steps for one photo as one picture."""
     import io
 
+    from saliency_core.errors import Forbidden, MissingFile
     from saliency_core.inputs.photos import decode_photo
     from saliency_core.inputs.ucm2_files import read_ucm2_file, ucm2_url
-    from saliency_core.io import files
+    from saliency_core.io import files, urls
     from saliency_core.models.loading import load_model
     from saliency_core.reports.explanation import explain
     from saliency_flows.console import say
 
-    suffix = PurePosixPath(files.basename(out)).suffix.lower()
+    suffix = PurePosixPath(urls.basename(out)).suffix.lower()
     if suffix not in _FORMATS or files.is_dir(out):
         raise UsageError(f"--out must name a file that ends in one of {', '.join(_FORMATS)}.")
     if files.is_dir(photo):
-        raise UsageError(f"{files.display(photo)} is a folder, and explain takes one photo.")
+        raise UsageError(f"{urls.display(photo)} is a folder, and explain takes one photo.")
     try:
         data = files.read_bytes(photo)
         pixels = decode_photo(data).pixels
-    except (files.MissingFile, files.Forbidden) as error:
+    except (MissingFile, Forbidden) as error:
         raise UsageError(str(error)) from None
     except PictureError as error:
-        raise UsageError(f"{files.display(photo)}: {error}") from None
+        raise UsageError(f"{urls.display(photo)}: {error}") from None
     # Comparing contents catches every other spelling of the photo's path, and links to it.
     existing = files.stat(out)
     if existing and existing.size == len(data) and files.read_bytes(out) == data:
@@ -54,6 +55,6 @@ def command(
         ucm2 = read_ucm2_file(ucm2_url(photo)) if method.reads_ucm2 else None
         explain(method, pixels, ucm2).save(encoded, _FORMATS[suffix], quality=92)
     except PictureError as error:
-        raise UsageError(f"{files.display(photo)}: {error}") from None
+        raise UsageError(f"{urls.display(photo)}: {error}") from None
     files.write_bytes(out, encoded.getvalue())
-    say(f"Wrote {files.display(out)}")
+    say(f"Wrote {urls.display(out)}")

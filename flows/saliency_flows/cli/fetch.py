@@ -13,7 +13,7 @@ def command(
 ) -> None:
     """Copy a backbone's weights to a folder, for machines with no internet."""
     from saliency_core.features.weights import WEIGHTS_VARIABLE, fetch_weights, pinned
-    from saliency_core.io import files
+    from saliency_core.io import urls
     from saliency_core.models.harf import Harf
     from saliency_core.models.loading import load_model
     from saliency_core.recipes.recipe import built_in_recipes, load_recipe
@@ -27,5 +27,5 @@ def command(
         say(f"{model} needs no weights.")
         return
     target = fetch_weights(pinned(backbone), to)
-    say(f"Wrote {files.display(target)}.")
-    say(f"Where they are needed, set {WEIGHTS_VARIABLE} to {files.display(to)}.")
+    say(f"Wrote {urls.display(target)}.")
+    say(f"Where they are needed, set {WEIGHTS_VARIABLE} to {urls.display(to)}.")

@@ -65,7 +65,7 @@ def command(
     device: DeviceOption = Device.auto,
 ) -> None:
     """Write saliency maps, masks, cut-outs or crops. A second run does only what is left."""
-    from saliency_core.io import files
+    from saliency_core.io import urls
     from saliency_core.rendering.options import output_options
     from saliency_flows.console import say
     from saliency_flows.predict import predict
@@ -92,5 +92,5 @@ def command(
         device=device,
     )
     say(summary.describe())
-    say(f"Report: {files.display(files.join(out, 'report.html'))}")
+    say(f"Report: {urls.display(urls.join(out, 'report.html'))}")
     exit_if_failed(summary.failures, summary.failed)

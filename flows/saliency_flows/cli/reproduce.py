@@ -31,7 +31,7 @@ def command(
     device: DeviceOption = Device.auto,
 ) -> None:
     """Run the experiments of the HARF and HS papers. A second run does only what is left."""
-    from saliency_core.io import files
+    from saliency_core.io import urls
     from saliency_flows.console import say
     from saliency_flows.reproduce import reproduce
 
@@ -47,5 +47,5 @@ def command(
         device=device,
     )
     print(summary.describe(), end="")
-    say(f"Tables and figures: {files.display(out)}")
+    say(f"Tables and figures: {urls.display(out)}")
     exit_if_failed(summary.failures, len(summary.failures))

@@ -20,14 +20,14 @@ def command(
     device: DeviceOption = Device.auto,
 ) -> None:
     """Run an experiment: extract, train, predict, evaluate and report."""
-    from saliency_core.io import files
+    from saliency_core.io import urls
     from saliency_flows.cluster.handle import Cluster
     from saliency_flows.console import say
     from saliency_flows.steps.experiment_settings import load_experiment
 
     with Cluster(cluster, workers=workers, device=str(device)) as handle:
         plan = load_experiment(file)  # mistakes show before a server is started
-        from saliency_flows import experiment
+        from saliency_flows.flows import experiment
 
         summary = experiment(plan, cluster=handle)
     if summary.evaluations:
@@ -36,7 +36,7 @@ def command(
         for note in evaluation.notes():
             say(f"{evaluation.dataset}: {note}")
     if plan.train:
-        say(f"Model: {files.display(files.join(plan.out, 'models', summary.model_id))}")
+        say(f"Model: {urls.display(urls.join(plan.out, 'models', summary.model_id))}")
     if summary.report:
-        say(f"Report: {files.display(summary.report)}")
+        say(f"Report: {urls.display(summary.report)}")
     exit_if_failed(summary.failures, summary.failed)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from saliency_core.errors import UsageError
 from saliency_core.features.device import gpu_count, resolve_device
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_flows.cluster import sizing
 from saliency_flows.cluster.jobs import Job, Result, Shard, Work
 from saliency_flows.cluster.sizing import Crew
@@ -48,7 +48,7 @@ class Cluster:
         self._check_options()
 
     def __repr__(self) -> str:
-        address = self.address and files.display(self.address)
+        address = self.address and urls.display(self.address)
         return f"Cluster({address!r}, workers={self.workers}, device={self.device!r})"
 
     def __enter__(self) -> Self:
@@ -132,14 +132,14 @@ class Cluster:
             from saliency_core.io.settings import load_toml
             from saliency_flows.cluster.slurm_settings import SlurmSettings
 
-            self.address = files.absolute(self.address)
+            self.address = urls.absolute(self.address)
             self._slurm = load_toml(self.address, SlurmSettings)
             if self.device == "cuda" and not self._slurm.gpu:
                 raise UsageError(f"The device is cuda, but {self.address} has no [gpu] table.")
         elif not self.address.rpartition(":")[2].rstrip("/").isdigit():
             raise UsageError(
                 "The cluster must be a scheduler's address, such as tcp://host:8786, "
-                f"or a .toml file, not {files.display(self.address)}."
+                f"or a .toml file, not {urls.display(self.address)}."
             )
 
     def _is_tiny(self, job: Job, total: int) -> bool:

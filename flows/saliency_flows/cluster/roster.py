@@ -10,7 +10,7 @@ from distributed import KilledWorker, get_worker
 
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.features.device import gpu_count
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_flows.cluster.host import GPU
 from saliency_flows.cluster.jobs import Job
 from saliency_flows.cluster.sites import Site
@@ -173,7 +173,7 @@ class Roster:
         except (OSError, KilledWorker, CancelledError):
             return None  # it has gone; if it is back at the next refresh, it is asked again
         except Exception as error:
-            return Member(address, problem=f"{type(error).__name__}: {files.describe(error)}.")
+            return Member(address, problem=f"{type(error).__name__}: {urls.describe(error)}.")
 
     def _check_scheduler(self) -> None:
         # The scheduler unpickles each task, so it needs the package as well.

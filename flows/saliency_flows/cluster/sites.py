@@ -16,7 +16,7 @@ from distributed import Client, Security
 from distributed.utils import silence_logging_cmgr
 
 from saliency_core.errors import SaliencyError, UsageError
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_flows.cluster import host
 from saliency_flows.cluster.sizing import Crew, visible_gpus
 from saliency_flows.cluster.tether import Tether
@@ -142,13 +142,13 @@ class ExistingSite(Site):
     def __init__(self, address: str) -> None:
         super().__init__()
         self._address = address
-        self.description = files.display(address)
+        self.description = urls.display(address)
 
     def _start(self) -> None:
         try:
             self._connect(self._address)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            cause = files.describe(error.__cause__ or error)
+            cause = urls.describe(error.__cause__ or error)
             raise UsageError(
                 f"Cannot reach a Dask scheduler at {self.description}: {cause}."
             ) from None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from saliency_core.errors import SaliencyError
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_flows.cluster import keeper
 
 T = TypeVar("T")
@@ -75,5 +75,5 @@ class Tether:
         """The end of the command's output, to follow an error message."""
         log = self._log.fileno()
         tail = os.pread(log, _TAIL_BYTES, max(0, os.fstat(log).st_size - _TAIL_BYTES))
-        text = files.display(tail.decode(errors="replace")).strip()
+        text = urls.display(tail.decode(errors="replace")).strip()
         return f" Its log ends:\n{text}" if text else ""

@@ -14,7 +14,7 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
 from saliency_core.errors import UsageError
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_flows.cluster.tether import Tether
 from saliency_flows.console import say
 
@@ -84,6 +84,6 @@ def _check(api: str) -> None:
         error = client.api_healthcheck()
     if error:
         raise UsageError(
-            f"Cannot reach the Prefect API at {files.display(api)}: {files.describe(error)}. "
+            f"Cannot reach the Prefect API at {urls.display(api)}: {urls.describe(error)}. "
             "Start it, or unset PREFECT_API_URL."
         )

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from saliency_core.inputs.pairs import Pairing, find_pairs, pairs_with_ucm2
 from saliency_core.inputs.sources import list_inputs
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_core.io.settings import Settings, load_toml
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
@@ -94,10 +94,10 @@ class Experiment:
     predict: Predict | None
 
 
-def load_experiment(file: files.Location) -> Experiment:
+def load_experiment(file: urls.Location) -> Experiment:
     """Raises UsageError for any mistake that can be seen before work starts."""
     settings = load_toml(file, ExperimentSettings)
-    folder = files.parent(file)
+    folder = urls.parent(file)
 
     def located(place: str, built_in: Any = ()) -> str:
         return place if place in built_in else _relative_to(folder, place)
@@ -140,9 +140,9 @@ def _pairing(given: Dataset, reads_ucm2: bool) -> Pairing:
 
 def _relative_to(folder: str, place: str) -> str:
     if "://" in place or Path(place).expanduser().is_absolute():
-        return files.absolute(place)
-    if files.is_local(folder):
-        return files.absolute(files.join(folder, place))
+        return urls.absolute(place)
+    if urls.is_local(folder):
+        return urls.absolute(urls.join(folder, place))
     # An object store would take ".." for a name.
     scheme, _, path = folder.partition("://")
     return f"{scheme}://{posixpath.normpath(posixpath.join(path, place))}"

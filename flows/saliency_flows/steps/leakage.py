@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saliency_core.errors import PictureError
+from saliency_core.errors import Forbidden, MissingFile, PictureError
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import decode_photo
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.batches import batched
 from saliency_core.metrics.leakage import find_copies, fingerprint
 from saliency_flows.cluster.handle import Cluster
@@ -55,8 +55,8 @@ class FingerprintJob(Job[Sequence[str], Prints]):
         prints = {}
         for url in shard:
             # A photo that cannot be read cannot leak, and the stage that needs it will name it.
-            unreadable = suppress(PictureError, files.MissingFile, files.Forbidden)
-            with unreadable, work.guard(files.display(url)):
+            unreadable = suppress(PictureError, MissingFile, Forbidden)
+            with unreadable, work.guard(urls.display(url)):
                 prints[url] = fingerprint(decode_photo(files.read_bytes(url)).pixels)
         return prints
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from saliency_core.inputs.pairs import Pair
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.documents import write_document
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_flows.cluster.handle import Cluster
@@ -37,7 +37,7 @@ def promote(
     models: str, model_id: str, max_f: float, validation: Sequence[Pair], *, cluster: Cluster
 ) -> Verdict:
     """Score the incumbent on the photos that gave the new model `max_f`. The better is current."""
-    pointer = files.join(models, CURRENT)
+    pointer = urls.join(models, CURRENT)
     first = not files.exists(pointer)
     incumbent = resolve_model("default" if first else pointer)
     incumbent_id = load_model(incumbent, "cpu").id

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.pairs import Pair
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.documents import read_document, write_document
 from saliency_core.models.loading import load_model
 from saliency_core.models.selection import validation_names
@@ -37,11 +37,11 @@ class Training:
 def retrain(plan: Experiment, state: str, cluster: Cluster) -> Training:
     """Bring `models/` up to date. `state` is a file that records each step once it is done."""
     assert plan.recipe
-    models, recipe = files.join(plan.out, "models"), plan.recipe.model_dump(mode="json")
+    models, recipe = urls.join(plan.out, "models"), plan.recipe.model_dump(mode="json")
     last = Training(**read_document(state) or {})
-    if last.model and not _is_whole(files.join(models, last.model)):
+    if last.model and not _is_whole(urls.join(models, last.model)):
         last = Training()
-    if not files.exists(files.join(models, CURRENT)):
+    if not files.exists(urls.join(models, CURRENT)):
         last.verdict = ""
     sets = [plan.train, plan.validation, *plan.tests.values()]
     listed = fingerprint(recipe, [each and as_listed(each.pairs) for each in sets])
@@ -99,15 +99,15 @@ def _train(
     from saliency_flows.train import train  # it imports PyTorch
 
     assert plan.recipe
-    incoming = files.join(models, ".incoming")  # the id is known only afterwards
+    incoming = urls.join(models, ".incoming")  # the id is known only afterwards
     files.remove_tree(incoming)
-    store = files.join(plan.out, "store")
+    store = urls.join(plan.out, "store")
     summary = train(
         pairs, incoming, recipe=plan.recipe, store=store, validation=validation, cluster=cluster
     )
-    folder = files.join(models, summary.model_id)
+    folder = urls.join(models, summary.model_id)
     if not _is_whole(folder):
-        files.remove(files.join(folder, "model.json"))
+        files.remove(urls.join(folder, "model.json"))
         save_model(read_model(incoming, "cpu"), folder)
     files.remove_tree(incoming)
     return Training(
@@ -120,7 +120,7 @@ def _train(
 
 def _record(models: str, verdict: Verdict, photos: int) -> None:
     write_document(
-        files.join(models, verdict.model, "validation.json"),
+        urls.join(models, verdict.model, "validation.json"),
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         photos=photos,
         promoted=verdict.promoted,
@@ -129,7 +129,7 @@ def _record(models: str, verdict: Verdict, photos: int) -> None:
 
 
 def _is_whole(folder: str) -> bool:
-    read_document(files.join(folder, "model.json"))  # a newer format is refused, not replaced
+    read_document(urls.join(folder, "model.json"))  # a newer format is refused, not replaced
     try:
         load_model(folder, "cpu")
     except UsageError:

@@ -11,7 +11,7 @@ from saliency_core.inputs.content import read_photos, reading
 from saliency_core.inputs.masks import decode_mask
 from saliency_core.inputs.pairs import Pair, pairs_with_ucm2
 from saliency_core.inputs.sources import Entry
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.batches import batched
 from saliency_core.metrics.photo import PhotoScores, score_photo
 from saliency_core.metrics.totals import Totals
@@ -22,7 +22,7 @@ from saliency_flows.tasks.models import ModelJob
 
 
 def score_model(
-    model: files.Location, pairs: Sequence[Pair], *, cluster: Cluster
+    model: urls.Location, pairs: Sequence[Pair], *, cluster: Cluster
 ) -> dict[str, float]:
     """The model's figures. Pairs that cannot be used are left out, the same ones for any model."""
     reference = resolve_model(model)

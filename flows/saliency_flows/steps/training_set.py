@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from saliency_core.errors import PictureError, UsageError
+from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.feature_store.catalogue import FeatureStore
 from saliency_core.inputs.masks import decode_mask
 from saliency_core.inputs.pairs import Pair, Pairing, check_pair, find_pairs
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.batches import overlapped
 from saliency_core.models.extraction import Extractor
 from saliency_core.models.selection import MOST_VALIDATION_PHOTOS, name_rank, validation_names
@@ -17,7 +17,7 @@ from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.extract import ExtractSummary, extract
 
-Dataset = files.Location | Pairing | Sequence[Pair]
+Dataset = urls.Location | Pairing | Sequence[Pair]
 
 _FEWEST_TRAINING_PHOTOS = 4
 _NAMED = 5
@@ -56,7 +56,7 @@ class TrainingSet:
         chosen._require_enough()
         return chosen
 
-    def extract(self, store: files.Location, recipe: Recipe, cluster: Cluster) -> ExtractSummary:
+    def extract(self, store: urls.Location, recipe: Recipe, cluster: Cluster) -> ExtractSummary:
         photos = [
             pair.image._replace(name=f"{role}/{pair.name}")
             for role, members in self.roles.items()
@@ -77,7 +77,7 @@ class TrainingSet:
         def read(pair: Pair) -> list[Sample]:
             try:
                 mask = decode_mask(files.read_bytes(pair.mask.url))
-            except (PictureError, files.MissingFile, files.Forbidden) as error:
+            except (PictureError, MissingFile, Forbidden) as error:
                 problems[pair.name] = f"Bad mask: {error}"
                 return []
             return list(samples_of(pair.name, features.read(f"{role}/{pair.name}", None), mask))

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from saliency_core.errors import PictureError
+from saliency_core.errors import Forbidden, MissingFile, PictureError
 from saliency_core.inputs.decoding import displayed_size
 from saliency_core.inputs.masks import decode_map, decode_mask
 from saliency_core.inputs.pairs import Pair
@@ -62,7 +62,7 @@ class ScoreJob(Job[Sequence[Pair], Scored]):
         try:
             with files.open_read(sample.mask.url) as file:
                 pixels = math.prod(displayed_size(file))
-        except (PictureError, files.MissingFile, files.Forbidden):
+        except (PictureError, MissingFile, Forbidden):
             pixels = USUAL_PIXELS
         return cls(sample, SECONDS_PER_PAIR + SECONDS_PER_PIXEL * pixels)
 
@@ -89,7 +89,7 @@ class ScoreJob(Job[Sequence[Pair], Scored]):
 def _bytes_or_cause(url: str) -> bytes | str:
     try:
         return files.read_bytes(url)
-    except (files.MissingFile, files.Forbidden) as error:
+    except (MissingFile, Forbidden) as error:
         return str(error)
 
 

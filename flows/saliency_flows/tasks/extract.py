@@ -10,7 +10,7 @@ from saliency_core.feature_store.catalogue import StoredShard, store_shard
 from saliency_core.feature_store.shards import Arrays, DamagedShard, ShardReader, listing_digest
 from saliency_core.inputs.content import Content, read_photos
 from saliency_core.inputs.sources import Entry
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.lease import Permit
 from saliency_core.models.extraction import Extractor
 from saliency_core.recipes.recipe import Recipe
@@ -43,7 +43,7 @@ class _StoreJob:
     def check(self) -> None:
         self.permit.confirm()
         if self.example.stamp and not files.exists(self.example.url):
-            raise SaliencyError(f"It cannot see {files.display(self.example.url)}.")
+            raise SaliencyError(f"It cannot see {urls.display(self.example.url)}.")
 
 
 class HashJob(_StoreJob, Job[list[Entry], list[Seen]]):

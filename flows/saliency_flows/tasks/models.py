@@ -7,7 +7,7 @@ from typing import Any
 
 from saliency_core.errors import SaliencyError
 from saliency_core.inputs.photos import Photo
-from saliency_core.io import files
+from saliency_core.io import urls
 from saliency_core.models.base import Model, Prediction
 from saliency_core.models.loading import load_model
 from saliency_flows.cluster.jobs import Job, Result, Shard
@@ -18,7 +18,7 @@ def _model(reference: str, model_id: str, device: str) -> Model:
     # The id is part of the key: a worker may outlive the model that was at this path.
     model = load_model(reference, device)
     if model.id != model_id:
-        raise SaliencyError(f"The model at {files.display(reference)} changed during the run.")
+        raise SaliencyError(f"The model at {urls.display(reference)} changed during the run.")
     return model
 
 

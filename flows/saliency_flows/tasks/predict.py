@@ -19,7 +19,7 @@ from saliency_core.inputs.content import (
 from saliency_core.inputs.names import OUTPUT_FOLDERS
 from saliency_core.inputs.sources import Entry
 from saliency_core.inputs.tars import Sample, read_samples
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.lease import Permit
 from saliency_core.ledger.ownership import OutputWriter
 from saliency_core.ledger.records import ROWS_FOLDER, Outputs, Record, Task
@@ -63,7 +63,7 @@ class _Predicting(ModelJob[Shard, Finished]):
         self.permit.confirm()
         super().check()
         if self.example and not files.exists(self.example.url):
-            raise SaliencyError(f"It cannot see {files.display(self.example.url)}.")
+            raise SaliencyError(f"It cannot see {urls.display(self.example.url)}.")
 
     def _succeed(
         self, writer: OutputWriter, task: Task, digest: str, outputs: Outputs, **found: Any

@@ -11,7 +11,7 @@ from saliency_core.errors import PictureError
 from saliency_core.feature_store.shards import Arrays
 from saliency_core.inputs.content import read_photos
 from saliency_core.inputs.pairs import Pair
-from saliency_core.io import files
+from saliency_core.io import files, urls
 from saliency_core.io.lease import Permit
 from saliency_core.models.extraction import Segmented, stored_columns
 from saliency_core.models.harf import Harf
@@ -29,7 +29,7 @@ class Extracted(NamedTuple):
 
 
 def map_url(folder: str, configuration: str, pair: Pair) -> str:
-    return files.join(folder, configuration, f"{pair.name}.png")
+    return urls.join(folder, configuration, f"{pair.name}.png")
 
 
 @dataclass(frozen=True)

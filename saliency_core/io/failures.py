@@ -1,0 +1,54 @@
+"""What an error from a disk or a server means."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from saliency_core.errors import Forbidden, MissingFile, SaliencyError, StorageError
+from saliency_core.io.urls import (
+    Location,
+    describe,
+    display,
+)
+
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+@contextmanager
+def failing(verb: str, url: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise failure(verb, url, error) from None
+
+
+def failure(verb: str, url: Location, error: Exception) -> StorageError:
+    start = f"Cannot {verb} {display(url)}"
+    if verb == "read" and getattr(error, "errno", None) in (errno.ELOOP, errno.ENAMETOOLONG):
+        return MissingFile(f"{start}: {describe(error)}.")
+    if _is_absent(error) and verb != "write":
+        return MissingFile(f"{start}: there is no such file.")
+    refused = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
+    cause = error.__cause__ if isinstance(error, _ABSENT) and error.__cause__ else error
+    return (Forbidden if refused else StorageError)(f"{start}: {describe(cause)}.")
+
+
+def is_final(error: BaseException) -> bool:
+    """Whether trying again would change nothing."""
+    return (
+        not isinstance(error, Exception)
+        or isinstance(error, SaliencyError)
+        or _is_absent(error)
+        or isinstance(error, (PermissionError, FileExistsError, NotImplementedError))
+        or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        or getattr(error, "status", None) in (401, 403)
+        or "Credential" in type(error).__name__
+    )
+
+
+def _is_absent(error: Exception) -> bool:
+    # The HTTP file system reports a server that is down or busy as a file that is missing.
+    cause = error.__cause__
+    from_http = isinstance(cause, TimeoutError) or type(cause).__module__.startswith("aiohttp")
+    status = getattr(cause, "status", 500)
+    return isinstance(error, _ABSENT) and not (from_http and (status >= 500 or status == 429))
