@@ -16,15 +16,19 @@ from contextlib import suppress
 
 def keep(command: list[str], scratch: str, cleanup: list[str]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    child = None
     try:
-        while child.poll() is None and not select.select([sys.stdin], [], [], 0.2)[0]:
-            pass
+        if command:
+            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        while not (child and child.poll() is not None):
+            if select.select([sys.stdin], [], [], 0.2)[0]:
+                break
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+        if child:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
         if cleanup:
             subprocess.run(cleanup, check=False)
         shutil.rmtree(scratch, ignore_errors=True)

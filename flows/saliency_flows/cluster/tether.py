@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
 from saliency_core.errors import SaliencyError
 from saliency_core.io import urls
+from saliency_core.io.failures import failing
 from saliency_flows.cluster import keeper
 
 T = TypeVar("T")
@@ -77,3 +78,13 @@ class Tether:
         tail = os.pread(log, _TAIL_BYTES, max(0, os.fstat(log).st_size - _TAIL_BYTES))
         text = urls.display(tail.decode(errors="replace")).strip()
         return f" Its log ends:\n{text}" if text else ""
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that is removed even after `kill -9`."""
+    with ExitStack() as stack:
+        with failing("write", "the temporary folder (TMPDIR)"):
+            folder = Path(tempfile.mkdtemp(prefix="saliency-"))
+            stack.enter_context(Tether("A temporary folder", [], scratch=folder))
+        yield folder
