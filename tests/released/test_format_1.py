@@ -1,0 +1,127 @@
+"""What commit 6c61822 stored opens whole, with nothing computed again. `make.py` made it.
+
+Each test works on a copy, whose files have new times. So inputs may be read and hashed again, and
+tables and reports written again. But no photo that succeeded goes through a model or a backbone,
+nothing is trained, and no picture, tar, shard of features or file of weights is written again.
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from services import saliency
+
+RELEASED = Path(__file__).parent / "format-1"
+MODEL_ID = json.loads((RELEASED / "model/model.json").read_text())["id"]
+PICTURES = ("maps/**/*", "masks/**/*", "cutouts/**/*", "crops/**/*", "tars/**/*")
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(RELEASED, tmp_path / "copy", copy_function=shutil.copyfile)
+
+
+def written(folder, *patterns):
+    """Changes if one of the files is added, removed or written again, even with the same bytes."""
+    paths = [path for pattern in patterns for path in folder.glob(pattern) if path.is_file()]
+    assert paths
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
+
+
+def said(command):
+    return command.stdout + command.stderr
+
+
+def counts(command):
+    """Computed, already done and failed, for each summary that the command printed."""
+    summaries = [line for line in said(command).splitlines() if "already done" in line]
+    return [
+        tuple(
+            int(re.search(rf"(\d+) {word}", line)[1])
+            for word in ("computed", "already done", "failed")
+        )
+        for line in summaries
+    ]
+
+
+def assert_same_rows(copy, out):
+    """A later release may add columns."""
+    before = pq.read_table(RELEASED / out / "results").sort_by("path")
+    after = pq.read_table(copy / out / "results").sort_by("path")
+    assert after.select(before.column_names).to_pylist() == before.to_pylist()
+
+
+def test_predictions_are_kept_and_failures_stay_failures(copy):
+    before = written(copy / "predictions", *PICTURES)
+    options = ("--save", "map,mask,cutout,crop", "--aspect", "4:5")
+    run = saliency("predict", "inputs/photos", "--out", "predictions", *options, cwd=copy, status=3)
+    assert counts(run) == [(0, 7, 2)]
+    assert written(copy / "predictions", *PICTURES) == before
+    assert_same_rows(copy, "predictions")
+
+
+@pytest.mark.parametrize("model", ["hs", "model"])
+def test_a_model_is_still_the_one_that_made_its_maps(copy, model):
+    out = f"by-{model}"
+    before = written(copy / out, *PICTURES)
+    run = saliency("predict", "inputs/test/images", "--model", model, "--out", out, cwd=copy)
+    assert counts(run) == [(0, 3, 0)]
+    assert written(copy / out, *PICTURES) == before
+    assert_same_rows(copy, out)
+
+
+def test_a_trained_model_predicts_as_it_did(copy):
+    photo = "inputs/test/images/camera-0.jpg"
+    saliency("predict", photo, "--model", "model", "--out", "new", "--device", "cpu", cwd=copy)
+    assert pq.read_table(copy / "new/results")["model"].to_pylist() == [MODEL_ID]
+    now, then = (
+        np.asarray(Image.open(copy / out / "maps/camera-0.png")) / 255
+        for out in ("new", "by-model")
+    )
+    assert then.std() > 0.2
+    assert np.abs(now - then).mean() < 0.05  # int8 sums differ between CPUs
+
+
+def test_the_store_holds_every_photo(copy):
+    before = written(copy / "store", "features/*/shards/**/*")
+    options = ("--store", "store", "--recipe", "recipe.toml", "--device", "cpu")
+    assert counts(saliency("extract", "inputs/train", *options, cwd=copy)) == [(0, 12, 0)]
+    assert written(copy / "store", "features/*/shards/**/*") == before
+
+
+def test_evaluations_are_compared_without_their_maps_or_masks(copy):
+    for folder in ("inputs", "by-hs", "experiment/test/held/predictions"):
+        shutil.rmtree(copy / folder)
+    evaluations = ("evaluation", "experiment/test/held")
+    table = saliency("compare", *evaluations, "--metrics", "mae", "--out", "both", cwd=copy).stdout
+    for evaluation in evaluations:
+        stored = json.loads((RELEASED / evaluation / "metrics.json").read_text())
+        assert re.search(rf"{stored['method']}.*{stored['mae']:.3f}", table)
+
+
+def test_an_experiment_neither_trains_nor_predicts_again(copy, prefect_url):
+    """The masks have new times, so the stored maps may be scored again, to the same figures."""
+    out = copy / "experiment"
+    kept = ("models/*/model.json", "models/*/*.safetensors", "models/*/validation.json")
+    kept += ("models/current", "store/features/*/shards/**/*", "test/*/predictions/maps/*")
+    before = written(out, *kept, *PICTURES)
+    env = {"PREFECT_API_URL": f"{prefect_url}/api"}
+    run = saliency("run", "experiment.toml", "--device", "cpu", cwd=copy, env=env)
+    assert f"Nothing has changed since {MODEL_ID} was trained" in said(run)
+    assert "Training" not in said(run)
+    assert counts(run)[-1] == (0, 2, 0)
+    assert written(out, *kept, *PICTURES) == before
+    for predictions in ("experiment", "experiment/test/held/predictions"):
+        assert_same_rows(copy, predictions)
+    now, then = (
+        json.loads((folder / "experiment/test/held/metrics.json").read_text())
+        for folder in (copy, RELEASED)
+    )
+    for figure in ("max_f", "mae", "s_measure", "iou"):
+        assert now[figure] == pytest.approx(then[figure], abs=1e-6)
