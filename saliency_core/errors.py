@@ -23,3 +23,10 @@ class MissingFile(StorageError):
 
 class Forbidden(StorageError):
     """The storage answered, and refused."""
+
+
+class DeviceLost(Exception):
+    """The GPU failed, and this process may not be able to use it again.
+
+    It is no SaliencyError, because the run goes on: the work is done again in a fresh process.
+    """
