@@ -18,7 +18,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from saliency_core.inputs.masks import decode_map
+from saliency_core.inputs.maps import decode_map
 from saliency_core.inputs.pairs import find_pairs
 from saliency_core.inputs.photos import as_pixels, decode_photo
 from saliency_core.io import files

@@ -10,12 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
+from saliency_core.inputs.labels import Given, Labels
 from saliency_core.inputs.pairs import Pair, Pairing, pair_folders
 from saliency_core.inputs.photos import decode_photo
-from saliency_core.inputs.scored_folders import maps_folder, masks_folder, name_of, pair_maps
+from saliency_core.inputs.scored_folders import (
+    check_not_photos,
+    maps_folder,
+    masks_folder,
+    name_of,
+    pair_maps,
+)
 from saliency_core.io import files, urls
 from saliency_core.io.batches import batched
 from saliency_core.metrics.totals import GROUPS, Totals
+from saliency_core.rendering.current_maps import current_maps
 from saliency_core.rendering.results import models_of
 from saliency_core.reports.escaping import one_line
 from saliency_core.reports.evaluation import Evaluation, Example, Group
@@ -46,10 +54,15 @@ def evaluate(
     map_suffix: str = "",
     mask_suffix: str = "",
     allow_missing: bool = False,
+    foreground: Given = None,
+    ignore: Given = None,
 ) -> EvaluateSummary:
     """Score every mask's map. With `out`, write the figures, scores, curves and report there."""
     maps, masks = maps_folder(maps), masks_folder(masks)
-    pairing = pair_maps(maps, masks, map_suffix, mask_suffix, ignore=EVALUATION_FILES)
+    check_not_photos(maps, masks)
+    labels = Labels.parse(foreground, ignore)
+    pairing = pair_maps(maps, masks, map_suffix, mask_suffix, EVALUATION_FILES, current_maps(maps))
+    pairing = pairing.labelled(labels)
     _check_pairing(pairing, urls.display(maps), urls.display(masks), allow_missing)
     photos = {} if images is None else _photo_urls(images, masks, mask_suffix)
     folder = None if out is None else Folder(out, "evaluation")
@@ -59,6 +72,8 @@ def evaluate(
     method = method or models_of(maps) or name_of(maps, besides=dataset)
 
     totals, rows, failures = _score(pairing.pairs, cluster)
+    if labels.foreground and totals.count("empty") == totals.count():
+        raise UsageError(f"No mask in {urls.display(masks)} has a value that --foreground names.")
     worst, best = _examples(rows, pairing.pairs, photos) if folder else ([], [])
     resampled = {key: values.tolist() for key, values in totals.resampled().items()}
     evaluation = Evaluation(
@@ -71,6 +86,7 @@ def evaluate(
         resized=int(rows["resized"].to_numpy().sum()),
         maps_without_mask=len(pairing.without_mask),
         empty_masks=totals.count("empty"),
+        partly_ignored=int(np.count_nonzero(rows["ignored_share"].to_numpy())),
         false_alarm=totals.false_alarm(),
         groups={
             group: Group(images=totals.count(group), figures=totals.figures(group))
@@ -151,10 +167,10 @@ def _examples(
 
 
 def _example(row: dict[str, Any], pair: Pair, photo_url: str | None) -> Example:
-    saliency, mask, _ = Fetched.of(pair).decode()
+    saliency, (mask, ignored), _ = Fetched.of(pair).decode()
     photo = None
     # The photo only illustrates, so one that cannot be read costs no score.
     with suppress(PictureError, MissingFile, Forbidden):
         photo = decode_photo(files.read_bytes(photo_url)).pixels if photo_url else None
     scores = {key: row[key] for key in ("s_measure", "max_f", "mae")}
-    return Example(one_line(pair.name), scores, example_pictures(saliency, mask, photo))
+    return Example(one_line(pair.name), scores, example_pictures(saliency, mask, photo, ignored))

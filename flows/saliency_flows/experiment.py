@@ -96,6 +96,8 @@ class _Run:
         if read_document(state) == {"inputs": inputs} and self._recall():
             say("Nothing has changed since the last test.")
             return
+        if not self.plan.train:  # else they were checked before training
+            self.plan.check_masks()
         files.remove(state)
         failed_before = summary.failed
         summary.evaluations = [self._test_on(name, model) for name in tests]
@@ -166,6 +168,8 @@ class _Run:
                 dataset=name,
                 images=images,
                 mask_suffix=given.mask_suffix,
+                foreground=given.foreground,
+                ignore=given.ignore,
                 allow_missing=bool(predicted.failed or pairing.without_image),
             ),
         )

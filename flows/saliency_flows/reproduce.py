@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from saliency_core.errors import UsageError
 from saliency_core.features.weights import pinned
+from saliency_core.inputs.labels import Given, Labels
 from saliency_core.inputs.pairs import Pair, Pairing, find_pairs, locate_dataset, pairs_with_ucm2
 from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import batched
@@ -27,6 +28,7 @@ from saliency_core.reports.evaluation_files import (
     write_comparison,
 )
 from saliency_core.reports.evaluation_tables import as_markdown
+from saliency_core.training.checks import check_masks
 from saliency_core.training.fitting import fit
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
@@ -63,6 +65,8 @@ class _TestSet(NamedTuple):
     name: str
     masks: str
     pairing: Pairing
+    foreground: Given
+    ignore: Given
 
 
 def reproduce(
@@ -73,13 +77,21 @@ def reproduce(
     cluster: Cluster,
     recipe: Recipe | urls.Location = "harf2-paper",
     photos: int = 300,
+    foreground: Given = None,
+    ignore: Given = None,
+    unusual_masks: bool = False,
 ) -> ReproduceSummary:
     """Train every configuration on `photos` pairs of `train`, and score it on each of `tests`."""
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     if recipe.token_score.enabled:
         raise UsageError("The papers have no token score: give a recipe without one.")
     recipe = recipe.changed(training={"max_photos": photos})
-    pairs, test_sets = find_pairs(train).pairs, _test_sets(tests)
+    pairs = find_pairs(train).labelled(Labels.parse(foreground, ignore)).pairs
+    test_sets = _test_sets(tests, foreground, ignore)
+    if not unusual_masks:
+        check_masks(pairs)
+        for test in test_sets:
+            check_masks(test.pairing.pairs, may_be_empty=True)
     out = urls.absolute(out)
     state = urls.join(out, _STATE)
     if (
@@ -93,9 +105,18 @@ def reproduce(
         return _Run(out, recipe, lease, cluster).everything(pairs, test_sets)
 
 
-def _test_sets(locations: Sequence[urls.Location]) -> list[_TestSet]:
+def _test_sets(
+    locations: Sequence[urls.Location], foreground: Given, ignore: Given
+) -> list[_TestSet]:
+    labels = Labels.parse(foreground, ignore)
     found = [
-        _TestSet(urls.basename(each), locate_dataset(each)[1], find_pairs(each))
+        _TestSet(
+            urls.basename(each),
+            locate_dataset(each)[1],
+            find_pairs(each).labelled(labels),
+            foreground,
+            ignore,
+        )
         for each in map(urls.absolute, locations)
     ]
     if not found or len({each.name for each in found}) < len(found):
@@ -188,6 +209,8 @@ class _Run:
                 cluster=self.cluster,
                 method=label,
                 dataset=test.name,
+                foreground=test.foreground,
+                ignore=test.ignore,
                 allow_missing=not whole or bool(test.pairing.without_image),
             )
             named = [(f"{test.name}: {photo}", cause) for photo, cause in scored.failures]

@@ -1,7 +1,6 @@
 """Extract on the cluster, fit a model centrally, and score it on the photos that were held out."""
 
 import hashlib
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,17 +10,20 @@ from typing import Any
 from saliency_core.errors import UsageError
 from saliency_core.features.device import resolve_device
 from saliency_core.features.weights import pinned
+from saliency_core.inputs.labels import Given, Labels
 from saliency_core.inputs.pairs import Pair
 from saliency_core.io import urls
 from saliency_core.models.storage import check_destination, save_model
 from saliency_core.recipes.recipe import Recipe, load_recipe
+from saliency_core.training.checks import check_masks, check_writable
 from saliency_core.training.fitting import Progress, fit
 from saliency_core.training.memory import release_freed_memory
 from saliency_flows.cluster.handle import Cluster
+from saliency_flows.cluster.tether import scratch_folder
 from saliency_flows.console import say
 from saliency_flows.progress import progress
 from saliency_flows.steps.scoring import score_model
-from saliency_flows.steps.training_set import Dataset, TrainingSet
+from saliency_flows.steps.training_set import Dataset, TrainingSet, pairs_of
 
 _SHOWN = ("max_f", "mae", "s_measure", "iou")
 
@@ -61,21 +63,32 @@ def train(
     store: urls.Location | None = None,
     validation: Dataset | None = None,
     compare: bool = False,
+    foreground: Given = None,
+    ignore: Given = None,
+    unusual_masks: bool = False,
 ) -> TrainSummary:
     """Train a model into the folder `out`. With no `store`, features are kept only meanwhile.
 
-    `compare` also scores the shipped model on the validation photos.
+    `compare` also scores the shipped model on the validation photos. `unusual_masks` trains on
+    masks that look swapped, full or inverted.
     """
     if not isinstance(recipe, Recipe):
         recipe = load_recipe(recipe)
     if store is None and cluster.address:
         raise UsageError("With --cluster, give a --store that the workers can reach.")
     check_destination(out)
-    chosen = TrainingSet.choose(dataset, validation, recipe)
+    check_writable(out)
+    labels = Labels.parse(foreground, ignore)
+    pairs = pairs_of(dataset, labels)
+    given = None if validation is None else pairs_of(validation, labels)
+    if not unusual_masks:
+        check_masks(pairs)
+        check_masks(given or [])
+    chosen = TrainingSet.choose(pairs, given, recipe)
     recipe = recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
     with ExitStack() as stack:
         if store is None:
-            store = stack.enter_context(tempfile.TemporaryDirectory(prefix="saliency-features-"))
+            store = stack.enter_context(scratch_folder())
         extracted = chosen.extract(store, recipe, cluster)
         say(extracted.describe())
         cluster.close()  # The workers' memory is needed here now.

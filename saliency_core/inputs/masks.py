@@ -1,78 +1,265 @@
-"""The one gate for ground-truth masks, and for saliency maps made elsewhere."""
+"""The one gate for ground-truth masks. docs/datasets.md states the rule."""
 
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import cv2
 import numpy as np
 from PIL import Image
 
 from saliency_core.errors import PictureError
 from saliency_core.inputs.decoding import alpha_of, is_deep, open_picture, to_eight_bits
+from saliency_core.inputs.labels import Labels, Values
+from saliency_core.inputs.tones import (
+    brightest_channel,
+    distance_from_shades,
+    flat_pixels,
+    is_cut_out,
+)
 
-_HIGHEST_LABEL = 32
-"""Values that stay at or below this are labels (0/1, or one number an object), not grey levels."""
-_MOST_LABEL_COLOURS = 32
+_NOISE = 32
+"""Levels this near to black or to the brightest may be a lossy format's. No soft mask is as dim."""
+_FEW_COLOURS = 32
+_GREY = 0x010101
+_NAMED = 6
+
+
+class AmbiguousMask(PictureError):
+    def __init__(
+        self, why: str, remedy: str = "Name the object's values with --foreground."
+    ) -> None:
+        super().__init__(f"Ambiguous mask: {why}. {remedy}")
+
+
+class Mask(NamedTuple):
+    """Arrays of height x width."""
+
+    foreground: np.ndarray
+    """True on the object, and never where `ignored` is."""
+    ignored: np.ndarray | None = None
+    """True where a pixel counts neither way. None if there is no such pixel."""
+
+    def digest(self) -> str:
+        """Equal for masks that give the same scores, however they were saved."""
+        bits = b"".join(np.packbits(part).tobytes() for part in self if part is not None)
+        return hashlib.blake2b(
+            str(self.foreground.shape).encode() + bits, digest_size=8
+        ).hexdigest()
 
 
 def decode_mask(data: bytes) -> np.ndarray:
     """Height x width, True on the object, however the mask was saved."""
+    return decode_labelled(data, Labels()).foreground
+
+
+def decode_labelled(data: bytes, labels: Labels) -> Mask:
     picture = open_picture(data)
-    alpha = alpha_of(picture)
-    if picture.format == "JPEG" and 0 < np.asarray(picture).max() <= _HIGHEST_LABEL:
-        raise PictureError("Ambiguous mask: JPEG does not keep values such as 0 and 1. Use PNG.")
-    if alpha is not None and not (opaque := _foreground(alpha)).all():
+    pixels, alpha = _Pixels.of(picture), alpha_of(picture)
+    ignored = pixels.among(labels.ignore) if labels.ignore else None
+    if ignored is not None and ignored.all():
+        raise PictureError("Every pixel of the mask is ignored.")
+    if ignored is not None and not ignored.any():
+        ignored = None
+    if labels.foreground:
+        foreground = pixels.among(labels.foreground)
+        if alpha is not None and picture.mode != "P":  # a palette's index says it all
+            foreground &= alpha > 128
+    else:
+        foreground = _usual_foreground(pixels if ignored is None else pixels.less(ignored), alpha)
+    return Mask(foreground if ignored is None else foreground & ~ignored, ignored)
+
+
+@dataclass(frozen=True)
+class _Pixels:
+    values: np.ndarray
+    """Whole numbers: as stored if grey, and 0xRRGGBB if `coloured`. Black is 0."""
+    levels: np.ndarray
+    """Brightness as uint8."""
+    coloured: bool = False
+    indices: np.ndarray | None = None
+    """Into the palette, if that has colours."""
+    one_bit: bool = False
+    jpeg: bool = False
+
+    @classmethod
+    def of(cls, picture: Image.Image) -> Self:
+        if is_deep(picture):
+            values = _whole_numbers(np.asarray(picture))
+            small = values.max() <= 255
+            return cls(values, values.clip(0).astype(np.uint8) if small else to_eight_bits(values))
+        jpeg = picture.format == "JPEG"
+        if picture.mode in ("1", "L", "LA"):
+            grey = np.asarray(picture.convert("L"))
+            return cls(grey, grey, one_bit=picture.mode == "1", jpeg=jpeg)
+        rgb = np.asarray(picture.convert("RGBA"))[..., :3]
+        levels, indices = brightest_channel(rgb), None
+        if picture.mode == "P" and np.ptp(np.reshape(picture.getpalette() or [], (-1, 3)), 1).any():
+            indices = np.asarray(picture)
+        if all(np.array_equal(rgb[..., band], levels) for band in range(3)):
+            return cls(levels, levels, False, indices, jpeg=jpeg)
+        red, green, blue = (rgb[..., band].astype(np.int32) for band in range(3))
+        return cls(red << 16 | green << 8 | blue, levels, True, indices, jpeg=jpeg)
+
+    @cached_property
+    def used(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct values in rising order, and how many pixels have each."""
+        return _counted(self.values)
+
+    def among(self, wanted: Values) -> np.ndarray:
+        if self.jpeg and (wanted.colours or any(b - a < _NOISE / 2 for a, b in wanted.ranges)):
+            raise AmbiguousMask("JPEG does not keep exact values", "Give a range, such as 129-255.")
+        colours = self.values if self.coloured else self.levels.astype(np.int32) * _GREY
+        found = np.isin(colours, wanted.colours)
+        numbers, has_number = self.values, np.True_
+        if self.indices is not None:
+            numbers = self.indices
+        elif self.coloured:
+            numbers, has_number = self.levels, self.jpeg | (colours % _GREY == 0)
+        for first, last in wanted.ranges:
+            found |= has_number & (numbers >= first) & (numbers <= last)
+            if self.one_bit and first <= 1 <= last:
+                found |= numbers > 0
+        return found
+
+    def less(self, hidden: np.ndarray) -> Self:
+        """With the lowest of the other values in place of some pixels, so they decide nothing."""
+        source = np.flatnonzero(~hidden)[self.values[~hidden].argmin()]
+
+        def filled(array: np.ndarray) -> np.ndarray:
+            return np.where(hidden, array.flat[source], array)
+
+        indices = None if self.indices is None else filled(self.indices)
+        return replace(
+            self, values=filled(self.values), levels=filled(self.levels), indices=indices
+        )
+
+    def describe(self) -> str:
+        """The values, as the options would name them."""
+        values = self.used[0] if self.indices is None else np.unique(self.indices)
+        form = "#{:06x}" if self.coloured and self.indices is None else "{}"
+        more = ", …" if len(values) > _NAMED else ""
+        return ", ".join(map(form.format, values[:_NAMED].tolist())) + more
+
+
+def _whole_numbers(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "f":
+        return values
+    if not np.isfinite(values).all():
+        raise AmbiguousMask("some values are not numbers", "Save it as whole numbers.")
+    if np.array_equal(values, values.round()):
+        return values.astype(np.int64)
+    if values.min() < -0.5:
+        raise AmbiguousMask("it holds negative fractions", "Save it as whole numbers.")
+    return to_eight_bits(values)
+
+
+def _counted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if values.dtype != np.uint8:
+        return np.unique(values, return_counts=True)
+    counts = np.array(Image.fromarray(values.reshape(1, -1)).histogram())
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
+def _usual_foreground(pixels: _Pixels, alpha: np.ndarray | None) -> np.ndarray:
+    if alpha is None:
+        return _by_value(pixels)
+    opaque = alpha > _half_of(int(alpha.max()))
+    if not opaque.any():
         return opaque
-    if is_deep(picture):
-        values = np.asarray(picture)
-        if values.dtype.kind == "f" or values.max() > 255:
-            values = to_eight_bits(values)
-        return _foreground(values)
-    if picture.mode in ("1", "L", "LA"):
-        return _foreground(np.asarray(picture.convert("L")))
-    return _coloured_foreground(picture)
+    if opaque.all():
+        return _by_value(pixels)
+    if not is_cut_out(~opaque):
+        return _by_value(pixels.less(~opaque)) & opaque
+    if _is_drawn_on_black(pixels, opaque):
+        raise AmbiguousMask("it has both a black ground and a transparent one")
+    return opaque
 
 
-def decode_map(data: bytes) -> np.ndarray:
-    """Height x width uint8 saliency, not stretched. A cut-out's map is its alpha channel."""
-    picture = open_picture(data)
-    alpha = alpha_of(picture)
-    if alpha is not None and alpha.min() <= 128:
-        return alpha
-    if is_deep(picture):
-        values = np.asarray(picture)
-        if values.dtype.kind != "f" and values.min() >= 0 and values.max() <= 255:
-            return values.astype(np.uint8)
-        return to_eight_bits(values)
-    if picture.mode not in ("1", "L"):
-        picture = picture.convert("RGBA")
-    return np.asarray(picture.convert("L"))
+def _is_drawn_on_black(pixels: _Pixels, opaque: np.ndarray) -> bool:
+    """Whether what shows is a mask in itself: flat black, and something else that is flat."""
+    flat = pixels.values[opaque & flat_pixels(pixels.values)]
+    black = np.count_nonzero(flat == 0)
+    return bool(2 * len(flat) > opaque.sum() and len(flat) / 100 < black < len(flat))
 
 
-def _foreground(levels: np.ndarray) -> np.ndarray:
-    peak = int(levels.max())
-    if peak <= _HIGHEST_LABEL:
-        return levels > 0
-    return levels > (128 if peak > 128 else peak // 2)
+def _by_value(pixels: _Pixels) -> np.ndarray:
+    used = pixels.used[0]
+    if used[0] < 0:
+        raise AmbiguousMask(f"its values are {pixels.describe()}, of which some are negative")
+    if pixels.jpeg and 0 < pixels.levels.max() <= _NOISE:
+        raise AmbiguousMask("JPEG does not keep values such as 0 and 1", "Use PNG.")
+    return _labelled(pixels) if _holds_labels(pixels) else _above_half(pixels)
 
 
-def _coloured_foreground(picture: Image.Image) -> np.ndarray:
-    colours = picture.convert("RGBA")
-    red, green, blue = (np.asarray(colours.getchannel(band)) for band in "RGB")
-    brightest = np.maximum(np.maximum(red, green), blue)
-    if np.array_equal(red, green) and np.array_equal(red, blue):
-        return _foreground(brightest)
-    used = colours.getcolors(_MOST_LABEL_COLOURS)
-    # A few flat colours on black are labels: one an object, some of them dark.
-    if used and brightest.min() == 0 and not _has_soft_edges(np.array([rgb for _, rgb in used])):
-        return brightest > 0
-    mask = _foreground(brightest)
-    if not mask.all() or (used and len(used) == 1):
-        return mask
-    if used and picture.mode == "P" and (indices := np.asarray(picture)).min() == 0:
-        return indices > 0
-    raise PictureError("Ambiguous mask: it has several colours, and none of them is dark.")
+def _holds_labels(pixels: _Pixels) -> bool:
+    """Whether each value marks an area of its own, and is not a step in a soft edge."""
+    (used, counts), peak = pixels.used, pixels.levels.max()
+    if len(used) <= 2:
+        return not (pixels.jpeg and used[0] > 0)
+    if pixels.jpeg or (pixels.values.dtype == np.uint8 and peak == 255 and len(used) > 128):
+        return False
+    if peak <= _NOISE:
+        return True
+    if pixels.coloured and len(used) <= _FEW_COLOURS:
+        if distance_from_shades(used[:, None] >> np.array([16, 8, 0]) & 255).max() > 2:
+            return True
+    elif len(used) == 3:
+        return _has_third_label(pixels)
+    flat_values, flat_counts = _counted(pixels.values[flat_pixels(pixels.values)])
+    areas = flat_values[2 * flat_counts >= counts[np.searchsorted(used, flat_values)]]
+    return bool(2 * np.isin(used[1:-1], areas).sum() >= len(used) - 2)
 
 
-def _has_soft_edges(colours: np.ndarray) -> bool:
-    """Whether all colours are shades of one, as when an edge was blended with black."""
-    colours = colours[:, :3].astype(float)
-    strongest = colours[colours.sum(axis=1).argmax()]
-    shades = np.outer(colours @ strongest / (strongest @ strongest), strongest)
-    return bool(np.abs(colours - shades).max() <= 2)
+def _has_third_label(pixels: _Pixels) -> bool:
+    """The middle of three values is a label, however thin, unless it only parts the other two."""
+    low, middle, high = (pixels.values == value for value in pixels.used[0])
+    if pixels.levels[middle][0] in (127, 128) and pixels.levels[high][0] == 255:
+        return False  # a trimap: the benchmarks' rule holds
+    near_low, near_high = (
+        cv2.dilate(part.view(np.uint8), np.ones((3, 3), np.uint8))[middle] for part in (low, high)
+    )
+    return bool((near_low & near_high).mean() < 0.5)
+
+
+def _labelled(pixels: _Pixels) -> np.ndarray:
+    used, light = pixels.used[0], pixels.levels > 128
+    if used[0] == 0 or (len(used) == 1 and (used[0] == 1 or light.all())):
+        return pixels.values > 0
+    if pixels.coloured and len(used) == 2 and light.any() and not light.all():
+        return light  # as matplotlib saves a mask
+    if pixels.indices is not None and pixels.indices.min() == 0:
+        return pixels.indices > 0
+    raise AmbiguousMask(
+        f"its values are {pixels.describe()}, with no 0 for the background",
+        "Name the object's values with --foreground, and unlabelled ones with --ignore.",
+    )
+
+
+def _above_half(pixels: _Pixels) -> np.ndarray:
+    levels, counts = _counted(pixels.levels)
+    low, peak = int(levels[0]), int(levels[-1])
+    half = _half_of(peak)
+    if low > half and (pixels.coloured or low < 255 - _NOISE):
+        raise AmbiguousMask("it has several tones, and none of them is dark")
+    between = (levels > low + _NOISE) & (levels < peak - _NOISE)
+    if len(levels) > 3 and counts[between].sum() > pixels.levels.size / 100:
+        flat = flat_pixels(pixels.levels)
+        if 2 * counts[between].sum() > flat.size and flat.mean() < 0.5:
+            raise AmbiguousMask(
+                "it looks like a photo", "If it is a soft mask, give --foreground 129-255."
+            )
+        lost = flat & (pixels.levels > low + _NOISE) & (pixels.levels <= half)
+        tones, areas = _counted(pixels.levels[lost])
+        if len(areas) and areas.max() > flat.size / 100:
+            raise AmbiguousMask(
+                f"it has soft edges, and a flat area at level {tones[areas.argmax()]}",
+                "Name the object's range with --foreground, such as 129-255.",
+            )
+    return pixels.levels > half
+
+
+def _half_of(peak: int) -> int:
+    """The benchmarks' threshold, unless the mask never reaches it."""
+    return 128 if peak > 128 else peak // 2

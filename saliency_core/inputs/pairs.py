@@ -3,19 +3,24 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.inputs.decoding import displayed_size
+from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.names import READABLE, is_system_folder, split_suffix
 from saliency_core.inputs.sources import Entry, list_pictures, with_ucm2
 from saliency_core.io import files, listing, urls
 
 _IMAGE_FOLDER = re.compile(r"(.*[-_ ])?(images?|imgs?|im|photos?|jpegimages|rgb)", re.IGNORECASE)
 _MASK_FOLDER = re.compile(
-    r"(.*[-_ ])?(masks?|gts?|ground[-_ ]?truths?|annotations?|labels?)|pixelwiseGT.*", re.IGNORECASE
+    r"(.*[-_ ])?(masks?|gts?|ground[-_ ]?truths?|annotations?|labels?)|pixelwiseGT.*"
+    r"|SegmentationClass(PNG)?",
+    re.IGNORECASE,
 )
+# Beside VOC's SegmentationClass, Annotations holds XML.
+_PREFERRED = {"images": ["images"], "masks": ["masks", "segmentationclasspng", "segmentationclass"]}
 _JPEG = (".jpg", ".jpeg")
 
 
@@ -24,6 +29,8 @@ class Pair(NamedTuple):
     """The relative stem that both files share."""
     image: Entry
     mask: Entry
+    labels: Labels = Labels()
+    """How to read the mask."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,12 @@ class Pairing:
     """Sorted by name."""
     without_mask: list[str]
     without_image: list[str]
+
+    def labelled(self, labels: Labels) -> Self:
+        """With masks that are read by `labels`, if those say anything."""
+        if not labels:
+            return self
+        return replace(self, pairs=[pair._replace(labels=labels) for pair in self.pairs])
 
 
 def find_pairs(
@@ -66,11 +79,18 @@ def locate_dataset(dataset: urls.Location) -> tuple[str, str]:
 
 
 def pair_folders(
-    first: urls.Location, second: urls.Location, first_suffix: str = "", second_suffix: str = ""
+    first: urls.Location,
+    second: urls.Location,
+    first_suffix: str = "",
+    second_suffix: str = "",
+    listed: list[Entry] | None = None,
 ) -> Pairing:
-    """Pair photos or maps with masks by relative stem, less the suffix that each side adds."""
+    """Pair photos or maps with masks by relative stem, less the suffix that each side adds.
+
+    `listed` takes the place of the first folder's listing.
+    """
     first, second = _folder(first), _folder(second)
-    images = list(list_pictures(first))
+    images = list(list_pictures(first)) if listed is None else listed
     if first == second:
         images, masks = _side_by_side(images, first_suffix, second_suffix)
     else:
@@ -116,7 +136,8 @@ def _folder(location: urls.Location) -> str:
 
 
 def _only(folders: list[listing.FileInfo], role: str) -> str | None:
-    folders = [found for found in folders if found.name.lower() == role] or folders
+    for name in _PREFERRED[role]:
+        folders = [found for found in folders if found.name.lower() == name] or folders
     if len(folders) > 1:
         raise UsageError(
             f"Both {folders[0].name} and {folders[1].name} could hold the {role} of "

@@ -7,7 +7,7 @@ from contextlib import suppress
 from saliency_core.errors import UsageError
 from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, split_suffix
 from saliency_core.inputs.pairs import Pair, Pairing, locate_dataset, pair_folders
-from saliency_core.inputs.sources import list_pictures
+from saliency_core.inputs.sources import Entry, list_pictures
 from saliency_core.io import files, urls
 
 _ROLE = re.compile(
@@ -15,6 +15,7 @@ _ROLE = re.compile(
     r"|ground[-_ ]?truths?([-_ ]masks?)?|annotations?|labels?)$",
     re.IGNORECASE,
 )
+_PHOTOS = ("images", "imgs", "photos", "jpegimages")
 
 
 def maps_folder(location: urls.Location) -> str:
@@ -38,8 +39,23 @@ def masks_folder(location: urls.Location) -> str:
     return urls.absolute(location)
 
 
+def check_not_photos(maps: str, masks: str) -> None:
+    """Grey photos pass for maps one by one, but not in the folder that holds the photos."""
+    beside = urls.parent(maps) == urls.parent(masks) and urls.basename(maps).lower() in _PHOTOS
+    if beside and maps != masks:
+        raise UsageError(
+            f"{urls.display(maps)} holds the dataset's photos, and not maps. Predict first, or "
+            "rename the folder if these are maps."
+        )
+
+
 def pair_maps(
-    maps: str, masks: str, map_suffix: str, mask_suffix: str, ignore: Container[str]
+    maps: str,
+    masks: str,
+    map_suffix: str,
+    mask_suffix: str,
+    ignore: Container[str],
+    listed: list[Entry] | None = None,
 ) -> Pairing:
     """Files named in `ignore` are neither maps nor masks: an earlier output may lie among them."""
 
@@ -50,7 +66,7 @@ def pair_maps(
         # Scoring masks against themselves is how people check a tool.
         entries = (entry for entry in list_pictures(masks) if counts(entry.name))
         return Pairing(sorted(Pair(split_suffix(e.name)[0], e, e) for e in entries), [], [])
-    found = pair_folders(maps, masks, map_suffix, mask_suffix)
+    found = pair_folders(maps, masks, map_suffix, mask_suffix, None if maps == masks else listed)
     return Pairing(
         found.pairs, [*filter(counts, found.without_mask)], [*filter(counts, found.without_image)]
     )

@@ -9,14 +9,13 @@ TOLERANCE_OF_DIAGONAL = 0.008
 CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
-def boundary_f(chosen: np.ndarray, mask: np.ndarray) -> float:
+def boundary_f(chosen: np.ndarray, mask: np.ndarray, ignored: np.ndarray | None = None) -> float:
     radius = math.ceil(TOLERANCE_OF_DIAGONAL * math.hypot(*mask.shape))
     width = mask.shape[1]
     # Rows are laid end to end with a gap, so that a search along one never reaches the next.
     stride = width + radius
-    ours, theirs = (
-        points + points // width * radius for points in (_outline(chosen), _outline(mask))
-    )
+    outlines = map(_outline, (chosen, mask)) if ignored is None else _across(ignored, chosen, mask)
+    ours, theirs = (points + points // width * radius for points in outlines)
     if not (len(ours) and len(theirs)):
         return float(np.array_equal(chosen, mask))
     precision = _share_near(ours, theirs, radius, stride)
@@ -27,6 +26,18 @@ def boundary_f(chosen: np.ndarray, mask: np.ndarray) -> float:
 def _outline(region: np.ndarray) -> np.ndarray:
     """Flat indices of the region's pixels with a side on the background. The frame is no edge."""
     return np.flatnonzero(region & ~cv2.erode(region.view(np.uint8), CROSS).view(bool))
+
+
+def _across(ignored: np.ndarray, *regions: np.ndarray) -> list[np.ndarray]:
+    """Outlines when counted pixels are neighbours across the ignored ones between them.
+
+    A void band often hides the whole true outline, so dropping what touches it would leave none.
+    """
+    from scipy.ndimage import distance_transform_edt
+
+    indices = distance_transform_edt(ignored, return_distances=False, return_indices=True)
+    nearest = np.ravel_multi_index(tuple(indices), ignored.shape)
+    return [np.unique(nearest.take(_outline(region.take(nearest)))) for region in regions]
 
 
 def _share_near(points: np.ndarray, others: np.ndarray, radius: int, stride: int) -> float:

@@ -11,12 +11,16 @@ from saliency_core.metrics.levels import LEVELS, Stretch
 EXACT_COUNT = 2**24
 
 
-def quadrant_histograms(saliency: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def quadrant_histograms(
+    saliency: np.ndarray, mask: np.ndarray, ignored: np.ndarray | None = None
+) -> np.ndarray:
     """Counts of levels, shaped (4 quadrants, outside or inside the mask, 256)."""
     inside = mask.view(np.uint8)
     row, column = (
         _cut(cv2.reduce(inside, axis, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()) for axis in (1, 0)
     )
+    if ignored is not None:
+        inside = np.where(ignored, np.uint8(2), inside)  # beyond the histograms' range
     return np.stack(
         [
             _histograms(saliency[rows, columns], inside[rows, columns])

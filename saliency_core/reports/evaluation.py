@@ -37,6 +37,8 @@ class Evaluation(BaseModel):
     resized: int = 0
     maps_without_mask: int = 0
     empty_masks: int = 0
+    partly_ignored: int = 0
+    """Masks in which `--ignore` left pixels out."""
     false_alarm: float | None = None
     groups: dict[str, Group] = {}
     resamples: int
@@ -93,6 +95,7 @@ class Evaluation(BaseModel):
             "Pairs that could not be read, left out": self.failed,
             "Maps resized to their masks": self.resized,
             "Maps with no mask, not scored": self.maps_without_mask,
+            "Masks with ignored pixels, which count in no figure": self.partly_ignored,
         }
         notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
         if self.empty_masks:

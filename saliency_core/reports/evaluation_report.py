@@ -53,7 +53,10 @@ def comparison_report(table: Comparison) -> str:
 
 
 def example_pictures(
-    saliency: np.ndarray, mask: np.ndarray, photo: np.ndarray | None
+    saliency: np.ndarray,
+    mask: np.ndarray,
+    photo: np.ndarray | None,
+    ignored: np.ndarray | None = None,
 ) -> dict[str, str]:
     """Thumbnails of the photo, if there is one, the map, the mask and where they differ."""
     scale = min(1, THUMBNAIL / max(mask.shape))
@@ -62,14 +65,16 @@ def example_pictures(
     def small(pixels: np.ndarray) -> np.ndarray:
         return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
 
-    stretched = cv2.LUT(saliency, np.rint(Stretch.of(saliency).values * 255).astype(np.uint8))
-    parts = stretched * mask, (255 - stretched) * mask, stretched * ~mask
+    known = np.ones_like(mask) if ignored is None else ~ignored
+    stretch = Stretch.of(saliency[known])
+    stretched = cv2.LUT(saliency, np.rint(stretch.values * 255).astype(np.uint8))
+    parts = stretched * mask, (255 - stretched) * mask, stretched * (known & ~mask)
     ink = np.dstack([small(part) for part in parts]) / 255
     errors = 255 - ink @ (255 - np.array(list(ERROR_COLOURS.values())))
     pictures = {} if photo is None else {"photo": small(photo)}
     pictures |= {
         "map": small(saliency),
-        "mask": small(mask * np.uint8(255)),
+        "mask": small(np.where(known, mask * np.uint8(255), np.uint8(128))),
         "errors": errors.clip(0, 255).astype(np.uint8),
     }
     return {kind: picture_uri(pixels) for kind, pixels in pictures.items()}

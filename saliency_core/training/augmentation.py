@@ -11,11 +11,16 @@ _CHANNELS_DROPPED = 0.4
 
 def stacked(samples: Sequence[TokenSample]) -> TokenSample:
     """One sample whose arrays have a batch axis, and whose scales broadcast over its tokens."""
+    known = None
+    if any(x.known is not None for x in samples):
+        whole = np.full_like(samples[0].target, 255)
+        known = np.stack([whole if x.known is None else x.known for x in samples])
     return TokenSample(
         np.stack([x.tokens for x in samples]),
         np.stack([x.scales for x in samples])[:, None, None],
         np.stack([x.guide for x in samples]),
         np.stack([x.target for x in samples]),
+        known,
     )
 
 
@@ -32,7 +37,11 @@ def varied(samples: Sequence[TokenSample], random: np.random.Generator) -> Token
 
 def _mirrored(sample: TokenSample) -> TokenSample:
     return TokenSample(
-        sample.tokens[:, ::-1], sample.scales, sample.guide[:, ::-1], sample.target[:, ::-1]
+        sample.tokens[:, ::-1],
+        sample.scales,
+        sample.guide[:, ::-1],
+        sample.target[:, ::-1],
+        None if sample.known is None else sample.known[:, ::-1],
     )
 
 
@@ -40,6 +49,7 @@ def _splice(batch: TokenSample, seam: int) -> None:
     """Pass what is right of the seam on to the next picture. Few photos have two subjects."""
     columns = batch.tokens.shape[2]
     batch.scales = batch.scales.repeat(columns, axis=2)
-    for array in (batch.tokens, batch.scales, batch.guide, batch.target):
-        right = array[:, :, seam * array.shape[2] // columns :]
-        right[:] = np.roll(right, 1, axis=0)
+    for array in (batch.tokens, batch.scales, batch.guide, batch.target, batch.known):
+        if array is not None:
+            right = array[:, :, seam * array.shape[2] // columns :]
+            right[:] = np.roll(right, 1, axis=0)

@@ -1,5 +1,6 @@
 """Training the boosted regressor on a bounded number of HARF rows."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,11 +32,11 @@ def draw_table(
 ) -> Table:
     """At most `budget` leaves, drawn evenly from all samples. Only those are stacked."""
     shares = np.concatenate([sample.shares for sample in samples])
-    weights = np.concatenate([np.sqrt(sample.areas / sample.areas.mean()) for sample in samples])
+    weights = np.concatenate([np.sqrt(x.areas / (x.areas.mean() or 1)) for x in samples])
     starts = np.concatenate([starting_logits(sample.columns, sample.parent) for sample in samples])
-    usable = np.arange(len(shares))
+    usable = np.flatnonzero(weights)
     if recipe.regressor.loss == "exponential":
-        usable = usable[np.maximum(shares, 1 - shares) >= _MAJORITY]
+        usable = usable[np.maximum(shares, 1 - shares)[usable] >= _MAJORITY]
         shares, weights = shares.round(), np.ones_like(weights)
     if not len(usable):
         raise UsageError("No region lies mostly inside or outside its mask: check the masks.")
@@ -76,6 +77,8 @@ def boost(
         "seed": recipe.training.seed,
         "deterministic": True,
         "force_col_wise": True,
+        # On macOS its threads crash beside PyTorch's copy of OpenMP (LightGBM issue 6595).
+        "num_threads": 1 if sys.platform == "darwin" else 0,
         "verbosity": -1,
     }
     dataset = _dataset(training, None)

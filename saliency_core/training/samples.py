@@ -23,6 +23,9 @@ class TokenSample:
     scales: np.ndarray
     guide: np.ndarray
     target: np.ndarray
+    """How much of each pixel is salient, from 0 to 255."""
+    known: np.ndarray | None = None
+    """How much of each pixel is not ignored, likewise. None if nothing is."""
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Sample:
     parent: np.ndarray
     columns: Columns
     areas: np.ndarray
+    """The pixels of each leaf that are not ignored, and 0 for a leaf that mostly is."""
     shares: np.ndarray
     """How much of each leaf is salient."""
     for_head: TokenSample | None
@@ -43,29 +47,54 @@ class Sample:
         return Tree(self.leaves.astype(np.int32), self.parent)
 
 
-def samples_of(name: str, arrays: Mapping[str, np.ndarray], mask: np.ndarray) -> Iterator[Sample]:
+def samples_of(
+    name: str, arrays: Mapping[str, np.ndarray], mask: np.ndarray, ignored: np.ndarray | None = None
+) -> Iterator[Sample]:
     """The photo itself, then its other views where the mask leaves no doubt about them."""
-    yield _sample(name, arrays, "photo", mask)
+    yield _sample(name, arrays, "photo", mask, ignored)
     nothing = np.zeros((1, 1), bool)
-    if "corner/box" in arrays and not cut(mask, tuple(arrays["corner/box"])).any():
+    maybe = mask if ignored is None else mask | ignored
+    if "corner/box" in arrays and not cut(maybe, tuple(arrays["corner/box"])).any():
         yield _sample(name, arrays, "corner", nothing)
     if "close/box" in arrays:
-        part = cut(mask, tuple(arrays["close/box"]))
+        box = tuple(arrays["close/box"])
+        part = cut(mask, box)
         if part.mean() >= _LEAST_CLOSE_SHARE:
-            yield _sample(name, arrays, "close", part)
+            yield _sample(
+                name, arrays, "close", part, None if ignored is None else cut(ignored, box)
+            )
     if "blank/rows" in arrays:
         yield _sample(name, arrays, "blank", nothing)
 
 
-def _sample(name: str, arrays: Mapping[str, np.ndarray], view: str, mask: np.ndarray) -> Sample:
+def _sample(
+    name: str,
+    arrays: Mapping[str, np.ndarray],
+    view: str,
+    mask: np.ndarray,
+    ignored: np.ndarray | None = None,
+) -> Sample:
     leaves = arrays[f"{view}/leaves"]
-    grey = mask.astype(np.uint8) * 255
-    areas = np.bincount(leaves.ravel())
-    salient = np.bincount(leaves.ravel(), resize(grey, *leaves.shape).ravel()) / 255
+    areas, salient = np.bincount(leaves.ravel()), _area_in_leaves(mask, leaves)
+    if ignored is not None:
+        known = _area_in_leaves(~ignored, leaves)
+        areas = np.where(2 * known >= areas, known, 0)
+    shares = np.divide(salient, areas, out=np.zeros_like(salient), where=areas > 0)
     for_head = None
     if f"{view}/tokens" in arrays:
         guide = arrays[f"{view}/guide"]
         tokens, scales = arrays[f"{view}/tokens"], arrays[f"{view}/token_scales"]
-        for_head = TokenSample(tokens, scales, guide, resize(grey, *guide.shape[:2]))
+        for_head = TokenSample(tokens, scales, guide, _coverage(mask, guide))
+        if ignored is not None:
+            for_head.known = _coverage(~ignored, guide)
     columns = stored_columns(arrays, view)
-    return Sample(name, leaves, arrays[f"{view}/parent"], columns, areas, salient / areas, for_head)
+    return Sample(name, leaves, arrays[f"{view}/parent"], columns, areas, shares, for_head)
+
+
+def _coverage(region: np.ndarray, picture: np.ndarray) -> np.ndarray:
+    """How much of each of the picture's pixels the region covers, from 0 to 255."""
+    return resize(region.astype(np.uint8) * 255, *picture.shape[:2])
+
+
+def _area_in_leaves(region: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+    return np.bincount(leaves.ravel(), _coverage(region, leaves).ravel()) / 255

@@ -97,8 +97,9 @@ def _descend(
         optimiser.param_groups[0]["lr"] = rate
         batch = varied([examples[index] for index in itertools.islice(order, _BATCH)], random)
         target = torch.from_numpy(batch.target).to(device) / 255
+        known = None if batch.known is None else torch.from_numpy(batch.known).to(device) / 255
         optimiser.zero_grad()
-        _loss(_forward(head, batch, device), target).backward()
+        _loss(_forward(head, batch, device), target, known).backward()
         torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0, foreach=True)
         optimiser.step()
         yield
@@ -115,11 +116,19 @@ def _forward(head: TokenHead, batch: TokenSample, device: str) -> Tensor:
         return head(tokens, guide).float()
 
 
-def _loss(logits: Tensor, target: Tensor) -> Tensor:
-    """Cross-entropy, and a soft IoU so that small subjects count as much as large ones."""
+def _loss(logits: Tensor, target: Tensor, known: Tensor | None = None) -> Tensor:
+    """Cross-entropy, and a soft IoU so that small subjects count as much as large ones.
+
+    `target` and `known` are the shares of each pixel that are salient, and that are not ignored.
+    """
     probability = logits.sigmoid()
     overlap = (probability * target).sum(dim=(1, 2))
-    union = (probability + target).sum(dim=(1, 2)) - overlap
+    chosen = probability if known is None else probability * known
+    union = (chosen + target).sum(dim=(1, 2)) - overlap
     # An empty mask has no IoU.
     missed = (1 - overlap / (union + 1)) * (target.amax(dim=(1, 2)) > 0)
-    return F.binary_cross_entropy_with_logits(logits, target) + _IOU_WEIGHT * missed.mean()
+    weight = None
+    if known is not None:
+        target = (target / known.clamp(min=1 / 255)).clamp(max=1)
+        weight = known / known.mean().clamp(min=1 / 255)
+    return F.binary_cross_entropy_with_logits(logits, target, weight) + _IOU_WEIGHT * missed.mean()

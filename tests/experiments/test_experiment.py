@@ -73,6 +73,10 @@ def test_a_model_that_beats_the_incumbent_on_validation_becomes_current(folder, 
     # Here the background is what users want, which the shipped model does not know.
     for mask in (*folder.glob("train/masks/*"), *folder.glob("val/masks/*")):
         ImageOps.invert(Image.open(mask).convert("L")).save(mask)
+    with pytest.raises(UsageError, match=r"train/masks.*look inverted.*unusual_masks = true"):
+        run(folder)
+    assert not (folder / "out/store").exists()
+    (folder / "plan.toml").write_text(PLAN.replace("recipe =", "unusual_masks = true, recipe ="))
     winner = run(folder).model_id
     assert current(folder) == winner
 

@@ -4,7 +4,8 @@ from PIL import Image, ImageFilter
 
 from pictures import disc, saved, scene
 from saliency_core.errors import PictureError
-from saliency_core.inputs.masks import decode_map, decode_mask
+from saliency_core.inputs.maps import decode_map
+from saliency_core.inputs.masks import decode_mask
 from support import shared
 
 MASK = disc()

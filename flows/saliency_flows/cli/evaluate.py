@@ -4,7 +4,14 @@ from typing import Annotated
 
 import typer
 
-from saliency_flows.cli.options import ClusterOption, WorkersOption, exit_if_failed, run_stage
+from saliency_flows.cli.options import (
+    ClusterOption,
+    ForegroundOption,
+    IgnoreOption,
+    WorkersOption,
+    exit_if_failed,
+    run_stage,
+)
 
 
 def command(
@@ -31,6 +38,8 @@ def command(
     allow_missing: Annotated[
         bool, typer.Option("--allow-missing", help="Leave out, and count, masks with no map.")
     ] = False,
+    foreground: ForegroundOption = None,
+    ignore: IgnoreOption = None,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
 ) -> None:
@@ -50,6 +59,8 @@ def command(
         map_suffix=map_suffix,
         mask_suffix=mask_suffix,
         allow_missing=allow_missing,
+        foreground=foreground,
+        ignore=ignore,
         workers=workers,
         cluster=cluster,
     )

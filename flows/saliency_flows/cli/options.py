@@ -12,6 +12,7 @@ import typer
 Summary = TypeVar("Summary")
 
 _PANEL = "Where to compute"
+_MASKS = "How to read masks"
 _NAMED_FAILURES = 5
 
 
@@ -42,6 +43,32 @@ ClusterOption = Annotated[
 ]
 DeviceOption = Annotated[
     Device, typer.Option("--device", help="Where the backbone runs.", rich_help_panel=_PANEL)
+]
+ForegroundOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--foreground",
+        metavar="VALUES",
+        help="The values that mark the object, such as 1,3 or 129-255 or '#fa3253'.",
+        rich_help_panel=_MASKS,
+    ),
+]
+IgnoreOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--ignore",
+        metavar="VALUES",
+        help="The values of pixels that count neither way, such as 255 for a void outline.",
+        rich_help_panel=_MASKS,
+    ),
+]
+UnusualMasksOption = Annotated[
+    bool,
+    typer.Option(
+        "--unusual-masks",
+        help="Go on although the masks look swapped with the photos, all white or inverted.",
+        rich_help_panel=_MASKS,
+    ),
 ]
 
 

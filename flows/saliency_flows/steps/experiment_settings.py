@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, StrictInt, field_validator, model_validator
 
+from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.pairs import Pairing, find_pairs, pairs_with_ucm2
 from saliency_core.inputs.sources import list_inputs
 from saliency_core.io import urls
@@ -14,8 +15,10 @@ from saliency_core.io.settings import Settings, load_toml
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
 from saliency_core.rendering.options import OutputOptions
+from saliency_core.training.checks import check_masks
 
 Place = Annotated[str, Field(min_length=1)]
+MaskValues = StrictInt | str | list[StrictInt | str] | None
 _BUILT_IN_MODELS = ("default", "hs")
 
 
@@ -26,6 +29,9 @@ class Dataset(Settings):
     images: Place | None = None
     masks: Place | None = None
     mask_suffix: str = ""
+    foreground: MaskValues = None
+    ignore: MaskValues = None
+    unusual_masks: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -92,6 +98,17 @@ class Experiment:
     tests: dict[str, Pairing]
     test_sets: dict[str, Dataset]
     predict: Predict | None
+    train_set: Train | None = None
+
+    def check_masks(self) -> None:
+        """Refuse a dataset whose masks look wrong, unless the file says that they are unusual."""
+        train = self.train_set
+        for given, pairing in ((train, self.train), (train and train.validation, self.validation)):
+            if train and given and pairing and not (given.unusual_masks or train.unusual_masks):
+                check_masks(pairing.pairs)
+        for name, pairing in self.tests.items():
+            if not self.test_sets[name].unusual_masks:
+                check_masks(pairing.pairs, may_be_empty=True)
 
 
 def load_experiment(file: urls.Location) -> Experiment:
@@ -128,13 +145,14 @@ def load_experiment(file: urls.Location) -> Experiment:
         tests={name: _pairing(dataset, reads_ucm2) for name, dataset in test_sets.items()},
         test_sets=test_sets,
         predict=predict,
+        train_set=train,
     )
 
 
 def _pairing(given: Dataset, reads_ucm2: bool) -> Pairing:
     found = find_pairs(
         given.dataset, images=given.images, masks=given.masks, mask_suffix=given.mask_suffix
-    )
+    ).labelled(Labels.parse(given.foreground, given.ignore))
     return replace(found, pairs=pairs_with_ucm2(found.pairs)) if reads_ucm2 else found
 
 

@@ -4,7 +4,6 @@ import json
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 
 from saliency_core.inputs.content import digest_of, read_photos, sighting
 from saliency_core.inputs.pairs import Pair
@@ -14,16 +13,22 @@ from saliency_core.io.batches import batched
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.cluster.jobs import Job, Work
 
+_COMPUTED_AS_IN = "0.1.0"
+"""The oldest release whose finished steps still stand. Raising it has them all done again."""
+
 
 def fingerprint(*parts: object) -> str:
-    """Another release may compute otherwise, so its version is always a part."""
-    return digest_of(json.dumps([version("saliency-flows"), *parts], sort_keys=True).encode())
+    return digest_of(json.dumps([_COMPUTED_AS_IN, *parts], sort_keys=True).encode())
 
 
 def as_listed(pairs: Iterable[Pair]) -> list[list[str]]:
     """What the listing says of each pair. A file that it says nothing of always seems changed."""
     return [
-        [pair.name, *(sighting(entry) or uuid.uuid4().hex for entry in (pair.image, pair.mask))]
+        [
+            pair.name,
+            *(sighting(entry) or uuid.uuid4().hex for entry in (pair.image, pair.mask)),
+            *_labels(pair),
+        ]
         for pair in pairs
     ]
 
@@ -37,7 +42,15 @@ def as_read(pairs: Sequence[Pair], cluster: Cluster) -> list[list[str | None]]:
         job, batched(entries, cluster.shard_size(job, len(entries))), len(entries)
     ):
         digests |= found
-    return [[pair.name, digests[pair.image.url], digests[pair.mask.url]] for pair in pairs]
+    return [
+        [pair.name, digests[pair.image.url], digests[pair.mask.url], *_labels(pair)]
+        for pair in pairs
+    ]
+
+
+def _labels(pair: Pair) -> list[str]:
+    """Nothing by default, so that steps finished before there were labels stay finished."""
+    return [json.dumps(pair.labels)] if pair.labels else []
 
 
 @dataclass(frozen=True)

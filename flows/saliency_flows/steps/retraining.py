@@ -50,6 +50,7 @@ def retrain(plan: Experiment, state: str, cluster: Cluster) -> Training:
         say(f"Nothing has changed since {last.model} was trained.")
         return last
 
+    plan.check_masks()
     pairs, validation, leaks = _without_leaks(plan, cluster)
     content = fingerprint(recipe, len(pairs), as_read(pairs + validation, cluster))
     if content == last.content:
@@ -103,7 +104,13 @@ def _train(
     files.remove_tree(incoming)
     store = urls.join(plan.out, "store")
     summary = train(
-        pairs, incoming, recipe=plan.recipe, store=store, validation=validation, cluster=cluster
+        pairs,
+        incoming,
+        recipe=plan.recipe,
+        store=store,
+        validation=validation,
+        cluster=cluster,
+        unusual_masks=True,  # the plan has checked them, each by its own setting
     )
     folder = urls.join(models, summary.model_id)
     if not _is_whole(folder):

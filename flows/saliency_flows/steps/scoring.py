@@ -8,7 +8,7 @@ import cv2
 
 from saliency_core.errors import PictureError, UsageError
 from saliency_core.inputs.content import read_photos, reading
-from saliency_core.inputs.masks import decode_mask
+from saliency_core.inputs.masks import decode_labelled
 from saliency_core.inputs.pairs import Pair, pairs_with_ucm2
 from saliency_core.inputs.sources import Entry
 from saliency_core.io import files, urls
@@ -61,7 +61,7 @@ class _Scoring(ModelJob[Sequence[Pair], Totals]):
     def _score(self, pair: Pair, kept: Any, deep: Any) -> PhotoScores:
         saliency = self._finish(kept, deep)[1].map
         with reading(pair.mask):
-            mask = decode_mask(files.read_bytes(pair.mask.url))
-        if mask.shape != saliency.shape:
+            mask = decode_labelled(files.read_bytes(pair.mask.url), pair.labels)
+        if mask.foreground.shape != saliency.shape:
             raise PictureError("Mask of another size.")
-        return score_photo(cv2.convertScaleAbs(saliency, alpha=255), mask)
+        return score_photo(cv2.convertScaleAbs(saliency, alpha=255), *mask)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.feature_store.catalogue import FeatureStore
-from saliency_core.inputs.masks import decode_mask
+from saliency_core.inputs.labels import Labels
+from saliency_core.inputs.masks import decode_labelled
 from saliency_core.inputs.pairs import Pair, Pairing, check_pair, find_pairs
 from saliency_core.io import files, urls
 from saliency_core.io.batches import overlapped
@@ -31,9 +32,10 @@ class TrainingSet:
     failures: list[tuple[str, str]]
 
     @classmethod
-    def choose(cls, dataset: Dataset, validation: Dataset | None, recipe: Recipe) -> "TrainingSet":
+    def choose(
+        cls, pairs: list[Pair], validation: list[Pair] | None, recipe: Recipe
+    ) -> "TrainingSet":
         """Bound and split the pairs, and name what is wrong with them before any work."""
-        pairs = _pairs_of(dataset)
         names = Extractor(recipe, "cpu").token_photos(pair.name for pair in pairs)
         if len(names) < len(pairs):
             say(f"Using {len(names):,} of {len(pairs):,} pairs, as training.max_photos says.")
@@ -42,7 +44,7 @@ class TrainingSet:
             held = validation_names(names, recipe.training.validation_share)
             held_out = [pair for pair in pairs if pair.name in held]
         else:
-            ranked = sorted(_pairs_of(validation), key=lambda pair: name_rank(pair.name))
+            ranked = sorted(validation, key=lambda pair: name_rank(pair.name))
             held_out = sorted(ranked[:MOST_VALIDATION_PHOTOS])
         held_urls = {pair.image.url for pair in held_out}
         training = [pair for pair in pairs if pair.image.url not in held_urls]
@@ -76,11 +78,11 @@ class TrainingSet:
 
         def read(pair: Pair) -> list[Sample]:
             try:
-                mask = decode_mask(files.read_bytes(pair.mask.url))
+                mask = decode_labelled(files.read_bytes(pair.mask.url), pair.labels)
             except (PictureError, MissingFile, Forbidden) as error:
                 problems[pair.name] = f"Bad mask: {error}"
                 return []
-            return list(samples_of(pair.name, features.read(f"{role}/{pair.name}", None), mask))
+            return list(samples_of(pair.name, features.read(f"{role}/{pair.name}", None), *mask))
 
         self._require_enough()
         members = self.roles[role]
@@ -102,14 +104,14 @@ class TrainingSet:
             )
 
 
-def _pairs_of(dataset: Dataset) -> list[Pair]:
+def pairs_of(dataset: Dataset, labels: Labels) -> list[Pair]:
     if isinstance(dataset, Pairing):
         _name("Photos without a mask", dataset.without_mask)
         _name("Masks without a photo", dataset.without_image)
-        return dataset.pairs
+        return dataset.labelled(labels).pairs
     if isinstance(dataset, Iterable) and not isinstance(dataset, str):
-        return list(dataset)
-    return _pairs_of(find_pairs(dataset))
+        return pairs_of(Pairing(list(dataset), [], []), labels)
+    return pairs_of(find_pairs(dataset), labels)
 
 
 def _name(heading: str, names: Sequence[str]) -> None:

@@ -1,18 +1,18 @@
 """The part of an evaluation that runs on workers."""
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
 
-import cv2
 import numpy as np
 import pyarrow as pa
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError
 from saliency_core.inputs.decoding import displayed_size
-from saliency_core.inputs.masks import decode_map, decode_mask
+from saliency_core.inputs.maps import decode_map, fit_to_mask
+from saliency_core.inputs.masks import Mask, decode_labelled
 from saliency_core.inputs.pairs import Pair
 from saliency_core.io import files
 from saliency_core.io.batches import overlapped
@@ -22,6 +22,8 @@ from saliency_flows.cluster.jobs import Job, Work
 
 SECONDS_PER_PAIR, SECONDS_PER_PIXEL = 0.002, 3e-8
 USUAL_PIXELS = 400 * 300
+
+T = TypeVar("T")
 
 
 class Scored(NamedTuple):
@@ -41,13 +43,12 @@ class Fetched(NamedTuple):
     def of(cls, pair: Pair) -> Self:
         return cls(pair, _bytes_or_cause(pair.image.url), _bytes_or_cause(pair.mask.url))
 
-    def decode(self) -> tuple[np.ndarray, np.ndarray, bool]:
+    def decode(self) -> tuple[np.ndarray, Mask, bool]:
         """The map at its mask's size, the mask, and whether the map was resized."""
         saliency = _decoded(decode_map, self.saliency, f"map {self.pair.image.name}")
-        mask = _decoded(decode_mask, self.mask, f"mask {self.pair.mask.name}")
-        if saliency.shape == mask.shape:
-            return saliency, mask, False
-        return cv2.resize(saliency, mask.shape[::-1], interpolation=cv2.INTER_LINEAR), mask, True
+        decode = partial(decode_labelled, labels=self.pair.labels)
+        mask = _decoded(decode, self.mask, f"mask {self.pair.mask.name}")
+        return fit_to_mask(saliency, mask.foreground), mask, saliency.shape != mask.foreground.shape
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class ScoreJob(Job[Sequence[Pair], Scored]):
             try:
                 with work.guard(name):
                     saliency, mask, resized = fetched.decode()
-                    scores = score_photo(saliency, mask)
+                    scores = score_photo(saliency, *mask)
             except PictureError as error:
                 failures.append((name, str(error)))
             else:
@@ -93,7 +94,7 @@ def _bytes_or_cause(url: str) -> bytes | str:
         return str(error)
 
 
-def _decoded(decode: Callable[[bytes], np.ndarray], data: bytes | str, what: str) -> np.ndarray:
+def _decoded(decode: Callable[[bytes], T], data: bytes | str, what: str) -> T:
     if isinstance(data, str):
         raise PictureError(data)
     try:
@@ -102,8 +103,8 @@ def _decoded(decode: Callable[[bytes], np.ndarray], data: bytes | str, what: str
         raise PictureError(f"Bad {what}. {error}") from None
 
 
-def _row(name: str, photo: PhotoScores, mask: np.ndarray, resized: bool) -> dict[str, Any]:
-    content = str(mask.shape).encode() + np.packbits(mask).tobytes()
+def _row(name: str, photo: PhotoScores, mask: Mask, resized: bool) -> dict[str, Any]:
+    height, width = mask.foreground.shape
     return {
         "name": name,
         "max_f": float(photo.curves["f"].max()),
@@ -114,8 +115,9 @@ def _row(name: str, photo: PhotoScores, mask: np.ndarray, resized: bool) -> dict
         "object_share": photo.object_share,
         "touches_border": photo.touches_border,
         "map_mean": photo.map_mean,
-        "width": mask.shape[1],
-        "height": mask.shape[0],
+        "width": width,
+        "height": height,
         "resized": resized,
-        "mask_digest": hashlib.blake2b(content, digest_size=8).hexdigest(),
+        "mask_digest": mask.digest(),
+        "ignored_share": 0.0 if mask.ignored is None else float(mask.ignored.mean()),
     }

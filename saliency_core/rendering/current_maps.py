@@ -1,0 +1,29 @@
+"""Which files in the `maps/` of a `predict` folder are current, and whose they are."""
+
+from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, contained
+from saliency_core.inputs.sources import Entry, list_pictures
+from saliency_core.io import files, urls
+from saliency_core.rendering.results import read_results
+
+
+def current_maps(folder: str) -> list[Entry] | None:
+    """The maps in or below `folder`, each named after its photo. None if no table lists them.
+
+    A map's own name can mislead: `x.png` may be left from a photo that has gone.
+    """
+    out, found, below = f"{folder}/".rpartition(f"/{OUTPUT_FOLDERS['map']}/")
+    if not (found and files.exists(urls.join(out, OUTPUT_MARKER))):
+        return None
+    photo_of: dict[str, str] = {}
+    listed = False
+    for rows in read_results(out):
+        listed = True
+        mapped = rows.filter(rows["map"].is_valid())
+        photo_of.update(zip(mapped["map"].to_pylist(), mapped["path"].to_pylist(), strict=True))
+    if not listed:  # the first run has published nothing yet
+        return None
+    return [
+        entry._replace(name=contained(photo).removeprefix(below))
+        for entry in list_pictures(folder)
+        if (photo := photo_of.get(f"{OUTPUT_FOLDERS['map']}/{below}{entry.name}"))
+    ]

@@ -1,0 +1,102 @@
+"""Mistakes that would waste a training, found before it starts."""
+
+import heapq
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from saliency_core.errors import Forbidden, MissingFile, PictureError, StorageError, UsageError
+from saliency_core.inputs.masks import AmbiguousMask, decode_labelled
+from saliency_core.inputs.pairs import Pair
+from saliency_core.inputs.photos import decode_photo
+from saliency_core.inputs.tones import border, brightest_channel, flat_pixels
+from saliency_core.io import files, urls
+from saliency_core.io.batches import overlapped
+from saliency_core.models.selection import name_rank
+
+_MASKS_READ, _PHOTOS_READ = 100, 12
+_UNREADABLE = (PictureError, MissingFile, Forbidden)  # training names these by itself
+_WAY_THROUGH = "If they are as you mean them, give --unusual-masks (unusual_masks = true in TOML)."
+
+
+def check_writable(folder: urls.Location) -> None:
+    """Write a file there, and leave nothing."""
+    folder = existing = urls.absolute(folder)
+    probe = urls.join(folder, f".saliency-{secrets.token_hex(8)}.partial")
+    try:
+        while urls.is_local(existing) and not files.exists(existing):
+            existing = urls.parent(existing)
+        files.write_bytes(probe, b"")
+        files.remove(probe)
+    except StorageError as error:
+        cause = str(error).replace(urls.display(probe), urls.display(folder))
+        raise UsageError(f"The model could not be saved. {cause}") from None
+    files.remove_empty(folder, up_to=existing)
+
+
+def check_masks(pairs: Sequence[Pair], may_be_empty: bool = False) -> None:
+    """Refuse a dataset if a sample of its masks looks wrong as a whole."""
+    if not pairs:
+        return
+    sample = heapq.nsmallest(_MASKS_READ, pairs, key=lambda pair: name_rank(pair.name))
+    first = sample[0].mask
+    where = urls.display(first.url.removesuffix(first.name).rstrip("/"))
+    swapped = list(overlapped(_is_swapped, sample[:_PHOTOS_READ], first.url))
+    if 2 * sum(swapped) > len(swapped):
+        raise UsageError(
+            f"Photos and masks look swapped: the masks in {where} have more detail than their "
+            f"photos, which are as flat as masks. {_WAY_THROUGH}"
+        )
+    looks = dict(zip(sample, overlapped(_look, sample, first.url), strict=True))
+    ambiguous = [pair for pair, look in looks.items() if isinstance(look, AmbiguousMask)]
+    if 2 * len(ambiguous) > len(sample):
+        raise UsageError(
+            f"Most masks in {where} cannot be used. {ambiguous[0].mask.name}: {looks[ambiguous[0]]}"
+        )
+    read = sum(isinstance(look, str) for look in looks.values())
+    many = min(read, max(2, read / 4))
+    for kind, enough, what in (
+        ("full", many, "are all white: the object fills the picture"),
+        (
+            "inverted",
+            many,
+            "look inverted: the object takes up the picture's frame. If the object is black, "
+            "give --foreground 0-127",
+        ),
+        ("empty", np.inf if may_be_empty else read, "are empty: no pixel counts as object"),
+    ):
+        found = [pair.mask.name for pair, look in looks.items() if look == kind]
+        if found and len(found) >= enough:
+            raise UsageError(
+                f"{len(found)} of {read} masks read in {where}, such as {found[0]}, {what}. "
+                f"{_WAY_THROUGH}"
+            )
+
+
+def _look(pair: Pair) -> str | Exception:
+    try:
+        foreground, ignored = decode_labelled(files.read_bytes(pair.mask.url), pair.labels)
+    except _UNREADABLE as error:
+        return error.with_traceback(None)
+    known = np.ones_like(foreground) if ignored is None else ~ignored
+    share, framing = foreground.sum() / known.sum(), border(foreground).sum()
+    if share > 0.99:
+        return "full"
+    # A close-up also reaches the frame, but covers no more of it than of the picture.
+    if framing > max(0.75, share) * border(known).sum():
+        return "inverted"
+    return "usual" if share else "empty"
+
+
+def _is_swapped(pair: Pair) -> bool:
+    with suppress(*_UNREADABLE):
+        photo = _flat_share(pair.image.url)
+        return photo > 0.6 and photo > _flat_share(pair.mask.url) + 0.1
+    return False
+
+
+def _flat_share(url: str) -> float:
+    pixels = decode_photo(files.read_bytes(url)).pixels
+    return float(flat_pixels(brightest_channel(pixels)).mean())
