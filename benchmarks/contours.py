@@ -18,8 +18,8 @@ from scipy.io import loadmat
 from yardstick import yardstick_seconds
 
 from saliency_core.inputs.photos import as_pixels
-from saliency_core.regions.gpb import contour_hierarchy
-from saliency_core.regions.ucm import read_ucm, ucm_hierarchy
+from saliency_core.regions.contours.gpb import contour_hierarchy
+from saliency_core.regions.contours.ucm import read_ucm, ucm_hierarchy
 
 ALLOWED_GAP = 0.03
 THRESHOLDS = 99

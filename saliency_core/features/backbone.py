@@ -1,5 +1,6 @@
 """A photo's tokens: several layers of one pass of a backbone, on one grid."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -35,9 +36,14 @@ class TokenBackbone:
         stages = build_stages(settings).to(device, self.dtype)
         chosen = _chosen_layers(settings, len(stages.feature_info.info))
         self.statistics = stages.pretrained_cfg
-        self.forward = lambda photos: [
-            layer for index, layer in enumerate(stages(photos)) if index in chosen
-        ]
+        one_thread = threading.Lock()
+
+        def forward(photos: Tensor) -> list[Tensor]:
+            # For some networks timm gathers the stages by hooks, in one place for all threads.
+            with one_thread:
+                return [layer for index, layer in enumerate(stages(photos)) if index in chosen]
+
+        self.forward = forward
 
     def __call__(self, photos: Tensor) -> list[Tensor]:
         """From (N, size, size, 3) bytes to an (N, grid, grid, C) tensor for each layer."""

@@ -1,117 +1,120 @@
 """The step that runs on the device: backbone, pooling over regions, and feature distances."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from saliency_core.errors import SaliencyError
+from saliency_core.errors import DeviceLost
 from saliency_core.features.backbone import TokenBackbone
 from saliency_core.features.crops import CropBackbone
-from saliency_core.features.messages import (
-    CropRequest,
-    DeepDistances,
-    RegionGraph,
-    TokenRequest,
-    WeightedSums,
-)
+from saliency_core.features.device import gpu_failures
+from saliency_core.features.messages import CropRequest, DeepDistances, DeepRequest, TokenRequest
+from saliency_core.features.pooling import distances, node_means, send
 from saliency_core.recipes.recipe import BackboneSettings
 
 Head = Callable[[Tensor, Tensor], Tensor]
-# On the CPU a batch is no faster, and alone a photo cannot be affected by its batch.
-_BATCH = {"cpu": 1, "cuda": 32}
+_GPU_BATCH = 32
+_building = threading.Lock()
 
 
-@cache
-def deep_step(settings: BackboneSettings, device: str) -> "DeepStep":
-    """One backbone a process, however many models use it."""
-    return DeepStep(settings, device)
+class Measured(NamedTuple):
+    """The fields of `DeepDistances` for a whole batch. Only some photos keep their tokens."""
+
+    to_neighbours: Tensor
+    to_border: Tensor
+    tokens: Tensor | None = None
+    token_scales: Tensor | None = None
+    score: Tensor | None = None
 
 
 class DeepStep:
+    """Threads may share one. `device` is as PyTorch names it."""
+
     def __init__(self, settings: BackboneSettings, device: str) -> None:
         self.device = device
-        self.batch_size = _BATCH[device]
-        kind = TokenBackbone if settings.pooling == "tokens" else CropBackbone
-        self.backbone: Callable[..., list[Tensor]] = kind(settings, device)
+        by_tokens = settings.pooling == "tokens"
+        # On the CPU a batch is no faster, and alone a photo cannot be affected by its batch.
+        # One photo's crops are a batch already.
+        self.batch_size = _GPU_BATCH if by_tokens and device != "cpu" else 1
+        kind = TokenBackbone if by_tokens else CropBackbone
+        with gpu_failures():
+            self.backbone: Callable[..., list[Tensor]] = kind(settings, device)
 
     @torch.inference_mode()
-    def __call__(self, requests: Sequence[Any], head: Head | None = None) -> list[DeepDistances]:
-        results: list[dict[str, Tensor]] = []
-        while len(results) < len(requests):
-            batch = requests[len(results) : len(results) + self.batch_size]
+    @gpu_failures()
+    def __call__(
+        self, requests: Sequence[DeepRequest], head: Head | None = None
+    ) -> list[DeepDistances]:
+        batches = []
+        # Memory that another program took may be free again by the next call.
+        start, size = 0, self.batch_size
+        while batch := requests[start : start + size]:
             try:
-                if isinstance(batch[0], CropRequest):
-                    results += [self._from_crops(request) for request in batch]
-                else:
-                    results += self._from_tokens(batch, head)
+                batches.append((batch, self.measure(batch, head)))
+                start += len(batch)
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
-                    raise SaliencyError(
-                        "The GPU has too little free memory for one photo."
-                    ) from error
-                self.batch_size = len(batch) // 2
+                    raise DeviceLost("The GPU has too little free memory for one photo.") from error
+                size = len(batch) // 2
         # Nothing above waits for the GPU, so one batch is copied while another is computed.
-        if self.device == "cuda":
-            torch.cuda.synchronize()
-        return [
-            DeepDistances(**{name: tensor.numpy() for name, tensor in result.items()})
-            for result in results
-        ]
+        if self.device != "cpu":
+            torch.cuda.synchronize(self.device)
+        return [photo for batch, measured in batches for photo in _by_photo(batch, measured)]
 
-    def _from_tokens(
-        self, batch: Sequence[TokenRequest], head: Head | None
-    ) -> list[dict[str, Tensor]]:
-        layers = self.backbone(self._send(np.stack([request.square for request in batch])))
+    def measure(self, batch: Sequence[DeepRequest], head: Head | None) -> Measured:
+        """Queue one batch's kernels, and the copies of their results to the host."""
+        if isinstance(request := batch[0], CropRequest):
+            layers = [layer[None] for layer in self.backbone(request.pixels, request.boxes)]
+            measured = Measured(*distances(layers, [request.graph]))
+        else:
+            measured = self._from_tokens(cast("Sequence[TokenRequest]", batch), head)
+        return Measured._make(x if x is None else x.to("cpu", non_blocking=True) for x in measured)
+
+    def _from_tokens(self, batch: Sequence[TokenRequest], head: Head | None) -> Measured:
+        layers = self.backbone(send(np.stack([request.square for request in batch]), self.device))
         tokens = torch.cat(layers, dim=-1).float()
+        means = node_means(tokens, batch).split([layer.shape[-1] for layer in layers], dim=2)
+        measured = Measured(*distances(means, [request.graph for request in batch]))
         if head:
-            scores = head(tokens, self._send(np.stack([request.guide for request in batch])))
-        results = []
-        for index, request in enumerate(batch):
-            cells = tokens[index]
-            leaves = self._average(cells.flatten(0, 1), request.cells_to_leaves)
-            nodes = self._average(leaves, request.leaves_to_nodes)
-            result = self._distances(nodes.split([x.shape[-1] for x in layers], 1), request.graph)
-            if head:
-                result["score"] = scores[index].half()
-            if request.keep_tokens:
-                scales = cells.abs().amax(dim=(0, 1)).clamp_min(1e-6) / 127
-                result |= {
-                    "tokens": (cells / scales).round().to(torch.int8),
-                    "token_scales": scales,
-                }
-            results.append(_fetch(result))
-        return results
-
-    def _from_crops(self, request: CropRequest) -> dict[str, Tensor]:
-        return _fetch(self._distances(self.backbone(request.pixels, request.boxes), request.graph))
-
-    def _distances(self, layers: Sequence[Tensor], graph: RegionGraph) -> dict[str, Tensor]:
-        """Euclidean distances to adjacent leaves, and to the border leaves' mean (Eq. 6)."""
-        neighbours, border = self._send(graph.neighbours), self._send(graph.border)
-        to_neighbours, to_border = [], []
-        for layer in layers:
-            # Centring on the border also keeps the differences of squares below accurate.
-            centred = layer - layer.index_select(0, border).float().mean(dim=0)
-            norms = torch.linalg.vector_norm(centred, dim=1)
-            products = centred @ centred[: graph.leaf_count].T
-            squares = norms[:, None] ** 2 + norms[: graph.leaf_count] ** 2 - 2 * products
-            to_neighbours.append(squares.flatten().index_select(0, neighbours).clamp_min(0).sqrt())
-            to_border.append(norms)
-        return {"to_neighbours": torch.stack(to_neighbours), "to_border": torch.stack(to_border)}
-
-    def _average(self, rows: Tensor, sums: WeightedSums) -> Tensor:
-        indices, starts, weights = map(self._send, (sums.indices, sums.starts, sums.weights))
-        return F.embedding_bag(indices, rows, starts, mode="sum", per_sample_weights=weights)
-
-    def _send(self, array: np.ndarray) -> Tensor:
-        tensor = torch.tensor(array)
-        return tensor if self.device == "cpu" else tensor.pin_memory().cuda(non_blocking=True)
+            guides = send(np.stack([request.guide for request in batch]), self.device)
+            measured = measured._replace(score=head(tokens, guides).half())
+        if len(keeping := np.flatnonzero([request.keep_tokens for request in batch])):
+            kept = tokens.index_select(0, send(keeping, self.device))
+            scales = kept.abs().amax(dim=(1, 2)).clamp_min(1e-6) / 127
+            whole = (kept / scales[:, None, None]).round().to(torch.int8)
+            measured = measured._replace(tokens=whole, token_scales=scales)
+        return measured
 
 
-def _fetch(result: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor.to("cpu", non_blocking=True) for name, tensor in result.items()}
+_built = cache(DeepStep)
+
+
+def deep_step(settings: BackboneSettings, device: str) -> DeepStep:
+    """One backbone a process, however many models and threads use it."""
+    with _building:
+        return _built(settings, device)
+
+
+def _by_photo(batch: Sequence[DeepRequest], measured: Measured) -> Iterator[DeepDistances]:
+    """Copies, so that one photo does not hold a whole batch's pinned memory."""
+    start, kept = 0, 0
+    for photo, request in enumerate(batch):
+        end = start + len(request.graph.neighbours)
+        keeps = isinstance(request, TokenRequest) and request.keep_tokens
+        yield DeepDistances(
+            to_neighbours=measured.to_neighbours.numpy()[:, start:end].copy(),
+            to_border=measured.to_border.numpy()[photo, :, : request.graph.node_count].copy(),
+            tokens=_row(measured.tokens, kept) if keeps else None,
+            token_scales=_row(measured.token_scales, kept) if keeps else None,
+            score=_row(measured.score, photo),
+        )
+        start, kept = end, kept + keeps
+
+
+def _row(tensor: Tensor | None, index: int) -> np.ndarray | None:
+    return None if tensor is None else tensor.numpy()[index].copy()

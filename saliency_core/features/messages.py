@@ -1,8 +1,11 @@
 """What travels between the CPU steps and the device. Nothing here imports PyTorch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from saliency_core.errors import PictureError
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,19 @@ class WeightedSums:
             (weights / np.bincount(rows, weights)[rows]).astype(np.float32),
         )
 
+    @classmethod
+    def stacked(cls, each: Sequence["WeightedSums"], inputs: int, outputs: int) -> "WeightedSums":
+        """One matrix for a batch, with so many rows in and out for each photo. Spare rows are 0."""
+        sizes = np.array([len(sums.indices) for sums in each], np.int32)
+        starts = np.repeat(sizes[:, None], outputs, axis=1)
+        for row, sums in zip(starts, each, strict=True):
+            row[: len(sums.starts)] = sums.starts
+        return cls(
+            np.concatenate([sums.indices + photo * inputs for photo, sums in enumerate(each)]),
+            (starts + (sizes.cumsum(dtype=np.int32) - sizes)[:, None]).ravel(),
+            np.concatenate([sums.weights for sums in each]),
+        )
+
 
 @dataclass(frozen=True)
 class RegionGraph:
@@ -33,6 +49,10 @@ class RegionGraph:
     neighbours: np.ndarray
     """Positions in a flattened nodes × leaves table."""
     border: np.ndarray
+
+    @property
+    def node_count(self) -> int:
+        return 2 * self.leaf_count - 1
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,9 @@ class CropRequest:
     graph: RegionGraph
 
 
+DeepRequest = TokenRequest | CropRequest
+
+
 @dataclass(frozen=True)
 class DeepDistances:
     to_neighbours: np.ndarray
@@ -69,3 +92,12 @@ class DeepDistances:
     """What each channel of `tokens` is to be multiplied by."""
     score: np.ndarray | None = None
     """The token head's logits, where a head was given."""
+
+
+def require_finite(*arrays: np.ndarray | None) -> None:
+    """A tree of the regressor would take NaN for a small number, and give a plausible map."""
+    if not all(array is None or np.isfinite(array).all() for array in arrays):
+        raise PictureError(
+            "Not a number: the model gave NaN or infinity. Check its weights, "
+            "or set SALIENCY_FLOAT32=1."
+        )

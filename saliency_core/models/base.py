@@ -4,21 +4,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from saliency_core.inputs.photos import as_pixels
-from saliency_core.inputs.ucm2_files import read_ucm2_file, ucm2_url
+from saliency_core.regions.segmenter import Companion
+
+Kept = TypeVar("Kept")
+"""What `prepare` keeps on the CPU for `finish`."""
+Request = TypeVar("Request")
+"""What `prepare` sends to the device."""
+Deep = TypeVar("Deep")
+"""What the device sends back."""
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Prepared(Generic[Kept, Request]):
     """A photo after the first CPU step. Its size is bounded whatever the photo's."""
 
-    for_finish: Any
-    for_device: Any = None
+    for_finish: Kept
+    for_device: Request
 
 
 @dataclass(frozen=True)
@@ -29,34 +36,41 @@ class Prediction:
     """The expected IoU of the map, or None for a method that cannot tell."""
 
 
-class Model(ABC):
+class Model(ABC, Generic[Kept, Request, Deep]):
     """A method in three steps, so that the middle one can run on another machine."""
 
     id: str
     """Names these exact settings and weights, wherever the model's folder lies."""
     uses_backbone: bool = False
-    reads_ucm2: bool = False
+    companion: Companion | None = None
+    """Locates and reads a further file for each photo, if the method needs one."""
     device: str = "cpu"
 
+    @property
+    def reads_ucm2(self) -> bool:
+        return self.companion is not None
+
     @abstractmethod
-    def prepare(self, pixels: np.ndarray, ucm2: bytes | None = None) -> Prepared:
+    def prepare(
+        self, pixels: np.ndarray, companion: bytes | None = None
+    ) -> Prepared[Kept, Request]:
         """Cut an RGB uint8 photo into regions, on the CPU."""
 
-    def deep(self, inputs: Sequence[Any]) -> list[Any]:
+    @abstractmethod
+    def deep(self, inputs: Sequence[Request]) -> list[Deep]:
         """Turn each photo's `for_device` into pooled deep features, on `self.device`."""
-        return [None] * len(inputs)
 
     @abstractmethod
-    def finish(self, pixels: np.ndarray, for_finish: Any, deep: Any) -> Prediction:
+    def finish(self, pixels: np.ndarray, for_finish: Kept, deep: Deep) -> Prediction:
         """Score the regions and bring the map to the photo's size, on the CPU."""
 
     def assess(self, photo: np.ndarray | Image.Image | str | PathLike[str]) -> Prediction:
         """The map of one photo, with its confidence."""
         pixels = as_pixels(photo)
-        ucm2 = None
-        if self.reads_ucm2 and isinstance(photo, str | PathLike):
-            ucm2 = read_ucm2_file(ucm2_url(photo))
-        prepared = self.prepare(pixels, ucm2)
+        companion = None
+        if self.companion and isinstance(photo, str | PathLike):
+            companion = self.companion.read(self.companion(photo))
+        prepared = self.prepare(pixels, companion)
         (deep,) = self.deep([prepared.for_device])
         return self.finish(pixels, prepared.for_finish, deep)
 

@@ -5,14 +5,14 @@ import heapq
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from saliency_core.errors import PictureError
 from saliency_core.features.basic import Columns, basic_features
-from saliency_core.features.device import resolve_device
-from saliency_core.features.messages import CropRequest, DeepDistances, TokenRequest
+from saliency_core.features.device import resolve_device, torch_device
+from saliency_core.features.messages import DeepDistances, DeepRequest, TokenRequest, require_finite
+from saliency_core.features.precision import precision_name
 from saliency_core.features.requests import crop_request, token_request
 from saliency_core.features.views import extra_views
 from saliency_core.features.weights import pinned
@@ -20,8 +20,8 @@ from saliency_core.models.base import Prepared
 from saliency_core.models.selection import name_rank
 from saliency_core.recipes.recipe import Recipe
 from saliency_core.regions.scaling import shrink
+from saliency_core.regions.segmenter import ByColour, Segmenter
 from saliency_core.regions.tree import Tree
-from saliency_core.regions.ward import colour_tree
 
 FEATURES_VERSION = 1
 """Changes whenever the same recipe would give other features."""
@@ -33,29 +33,35 @@ class Segmented:
     """The photo at the working size."""
     tree: Tree
 
-    def request(self, recipe: Recipe, keep_tokens: bool = False) -> TokenRequest | CropRequest:
+    def request(self, recipe: Recipe, keep_tokens: bool = False) -> DeepRequest:
         if recipe.backbone.pooling == "crops":
             return crop_request(self.pixels, self.tree)
         return token_request(self.pixels, self.tree, recipe.backbone.size, keep_tokens)
 
     def features(self, recipe: Recipe, deep: DeepDistances) -> Columns:
+        require_finite(deep.to_neighbours, deep.to_border, deep.token_scales, deep.score)
         look = recipe.appearance
         return basic_features(self.pixels, self.tree, deep, look.histogram_bins, look.filter_bank)
 
 
-def segment(pixels: np.ndarray, recipe: Recipe, ucm2: bytes | None = None) -> Segmented:
+def segmenter_of(recipe: Recipe) -> Segmenter:
+    if recipe.regions.contours == "colour":
+        return ByColour()
+    from saliency_core.regions.contours.segmenters import SEGMENTERS  # slow to import
+
+    return SEGMENTERS[recipe.regions.contours]
+
+
+def segment(pixels: np.ndarray, recipe: Recipe, companion: bytes | None = None) -> Segmented:
     pixels = shrink(pixels, recipe.regions.pixels)
-    if recipe.reads_ucm2:
-        from saliency_core.regions.ucm import read_ucm, ucm_tree
+    return Segmented(pixels, segmenter_of(recipe).tree(pixels, recipe.regions.leaves, companion))
 
-        if ucm2 is None:
-            raise PictureError("No ucm2: this model reads a file of contours with each photo.")
-        return Segmented(pixels, ucm_tree(read_ucm(ucm2), pixels.shape, recipe.regions.leaves))
-    if recipe.regions.contours == "gpb":
-        from saliency_core.regions.gpb import contour_tree
 
-        return Segmented(pixels, contour_tree(pixels, recipe.regions.leaves))
-    return Segmented(pixels, colour_tree(pixels, recipe.regions.leaves))
+class Views(NamedTuple):
+    """A photo and its extra views by name, and those of their arrays that need no device."""
+
+    segmented: dict[str, Segmented]
+    arrays: dict[str, np.ndarray]
 
 
 class Extractor:
@@ -67,21 +73,28 @@ class Extractor:
     def __init__(self, recipe: Recipe, device: str = "auto") -> None:
         self.recipe = recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
         self.device = device
-        settings = [
-            FEATURES_VERSION,
-            recipe.regions.model_dump(),
-            recipe.appearance.model_dump(),
-            self.recipe.backbone.model_dump(exclude={"file"}),
-            recipe.training.extra_views,
-        ]
-        self.digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]
+        self.companion = segmenter_of(recipe).companion
+
+    @property
+    def digest(self) -> str:
+        """Names these features in a store. For `cpu` and `cuda`, it needs no PyTorch and no GPU."""
+        stored = self.recipe.identity()
+        del stored["backbone"]["file"]
+        tables = (stored[name] for name in ("regions", "appearance", "backbone"))
+        settings = [FEATURES_VERSION, *tables, stored["training"]["extra_views"]]
+        device = self.device if self.device == "cuda" else resolve_device(self.device)
+        if precision := precision_name(device):
+            settings.append(precision)
+        return hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]
 
     def token_photos(self, names: Iterable[str]) -> set[str]:
         """The bounded set of photos that training reads, which keep tokens and extra views."""
         return set(heapq.nsmallest(self.recipe.training.max_photos, names, key=name_rank))
 
-    def prepare(self, pixels: np.ndarray, keep_tokens: bool, ucm2: bytes | None = None) -> Prepared:
-        views = {"photo": segment(pixels, self.recipe, ucm2)}
+    def prepare(
+        self, pixels: np.ndarray, keep_tokens: bool, companion: bytes | None = None
+    ) -> Prepared[Views, list[DeepRequest]]:
+        views = {"photo": segment(pixels, self.recipe, companion)}
         arrays = {}
         if keep_tokens and self.recipe.training.extra_views:
             for name, picture, box in extra_views(views["photo"].pixels):
@@ -90,24 +103,24 @@ class Extractor:
         for name, request in zip(views, requests, strict=True):
             if keep_tokens and isinstance(request, TokenRequest):
                 arrays[f"{name}/guide"] = request.guide
-        return Prepared((views, arrays), requests)
+        return Prepared(Views(views, arrays), requests)
 
-    def deep(self, inputs: Sequence[Any]) -> list[list[DeepDistances]]:
+    def deep(self, inputs: Sequence[Sequence[DeepRequest]]) -> list[list[DeepDistances]]:
         from saliency_core.features.deep import deep_step
 
-        step = deep_step(self.recipe.backbone, resolve_device(self.device))
+        step = deep_step(self.recipe.backbone, torch_device(self.device))
         results = iter(step([request for requests in inputs for request in requests]))
         return [[next(results) for _ in requests] for requests in inputs]
 
-    def finish(self, for_finish: Any, deep: Sequence[DeepDistances]) -> dict[str, np.ndarray]:
-        views, arrays = for_finish
+    def finish(self, for_finish: Views, deep: Sequence[DeepDistances]) -> dict[str, np.ndarray]:
+        views, arrays = for_finish.segmented, dict(for_finish.arrays)
         for (name, view), distances in zip(views.items(), deep, strict=True):
             columns = view.features(self.recipe, distances)
             arrays["columns"] = np.frombuffer("\n".join(columns).encode(), np.uint8)
             arrays[f"{name}/leaves"] = view.tree.leaves.astype(np.uint16)
             arrays[f"{name}/parent"] = view.tree.parent
             arrays[f"{name}/rows"] = np.column_stack(list(columns.values()))
-            if distances.tokens is not None:
+            if distances.tokens is not None and distances.token_scales is not None:
                 arrays[f"{name}/tokens"] = distances.tokens
                 arrays[f"{name}/token_scales"] = distances.token_scales
         return arrays

@@ -11,12 +11,12 @@ import numpy as np
 from scipy.special import expit
 
 from saliency_core.features.basic import Columns
-from saliency_core.features.device import resolve_device
-from saliency_core.features.messages import DeepDistances
+from saliency_core.features.device import gpu_failures, torch_device
+from saliency_core.features.messages import DeepDistances, DeepRequest, require_finite
 from saliency_core.features.score import score_features
 from saliency_core.models import refinement
 from saliency_core.models.base import Model, Prediction, Prepared
-from saliency_core.models.extraction import Segmented, segment
+from saliency_core.models.extraction import Segmented, segment, segmenter_of
 from saliency_core.models.forest import Forest
 from saliency_core.models.rows import harf_rows, starting_logits
 from saliency_core.recipes.recipe import Recipe
@@ -39,7 +39,7 @@ class Trace:
 
 
 @dataclass
-class Harf(Model):
+class Harf(Model[Segmented, DeepRequest, DeepDistances]):
     recipe: Recipe
     columns: list[str]
     """The basic features that the regressor sees, in order."""
@@ -50,25 +50,30 @@ class Harf(Model):
     uses_backbone = True
 
     def __post_init__(self) -> None:
-        settings = self.recipe.model_dump(exclude={"backbone": {"file"}}, exclude_none=True)
+        settings = self.recipe.identity()
+        # The file is only where the weights lay, and `revision` says what they are.
+        backbone = settings["backbone"] | {"file": None}
+        settings["backbone"] = {key: value for key, value in backbone.items() if value is not None}
         digest = hashlib.sha256(json.dumps([settings, self.columns], sort_keys=True).encode())
         for _, array in sorted(self.arrays().items()):
             digest.update(array.tobytes())
         self.id = f"{self.recipe.name}-{digest.hexdigest()[:12]}"
-        self.reads_ucm2 = self.recipe.reads_ucm2
+        self.companion = segmenter_of(self.recipe).companion
 
     def arrays(self) -> dict[str, np.ndarray]:
         parts = {"forest": vars(self.forest), "head": self.head_arrays}
         return {f"{part}/{key}": x for part, arrays in parts.items() for key, x in arrays.items()}
 
-    def prepare(self, pixels: np.ndarray, ucm2: bytes | None = None) -> Prepared:
-        segmented = segment(pixels, self.recipe, ucm2)
+    def prepare(
+        self, pixels: np.ndarray, companion: bytes | None = None
+    ) -> Prepared[Segmented, DeepRequest]:
+        segmented = segment(pixels, self.recipe, companion)
         return Prepared(segmented, segmented.request(self.recipe))
 
-    def deep(self, inputs: Sequence[Any]) -> list[DeepDistances]:
+    def deep(self, inputs: Sequence[DeepRequest]) -> list[DeepDistances]:
         from saliency_core.features.deep import deep_step
 
-        return deep_step(self.recipe.backbone, resolve_device(self.device))(inputs, self._head)
+        return deep_step(self.recipe.backbone, torch_device(self.device))(inputs, self._head)
 
     def finish(self, pixels: np.ndarray, for_finish: Segmented, deep: DeepDistances) -> Prediction:
         leaves = self.leaf_logits(
@@ -81,7 +86,9 @@ class Harf(Model):
         if score is not None:
             columns = columns | score_features(tree, columns, score)
         rows = harf_rows(columns, self.columns, tree.parent, self.recipe.hierarchy)
-        return (starting_logits(columns, tree.parent) + self.forest(rows)).astype(np.float32)
+        logits = (starting_logits(columns, tree.parent) + self.forest(rows)).astype(np.float32)
+        require_finite(logits)
+        return logits
 
     def paint(
         self, pixels: np.ndarray, segmented: Segmented, leaves: np.ndarray, score: np.ndarray | None
@@ -93,8 +100,8 @@ class Harf(Model):
             refinement.expected_iou(refinement.sigmoid(logits)),
         )
 
-    def trace(self, pixels: np.ndarray, ucm2: bytes | None = None) -> Trace:
-        prepared = self.prepare(pixels, ucm2)
+    def trace(self, pixels: np.ndarray, companion: bytes | None = None) -> Trace:
+        prepared = self.prepare(pixels, companion)
         (deep,) = self.deep([prepared.for_device])
         segmented = prepared.for_finish
         working, tree = segmented.pixels, segmented.tree
@@ -111,4 +118,7 @@ class Harf(Model):
             return None
         from saliency_core.models.head import restore_head
 
-        return restore_head(self.head_arrays, self.recipe.token_score, resolve_device(self.device))
+        with gpu_failures():
+            return restore_head(
+                self.head_arrays, self.recipe.token_score, torch_device(self.device)
+            )

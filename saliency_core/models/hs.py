@@ -1,9 +1,10 @@
 """Hierarchical Saliency (Yan, Xu, Shi and Jia, CVPR 2013): three layers, two cues, one tree."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -23,6 +24,7 @@ CENTRE_FALLOFF = 9.0
 
 # Differences below this come from floating point, and must not be stretched into an object.
 _ROUNDING_NOISE = 1e-4
+_FIRST_CHOICES = ("confidence", "consistency", "smoothing", "black_level", "working_area")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Choices:
     """Saliency below this share of the map's mean is shown as 0."""
     working_area: int = 160_000
     """Larger photos are shrunk to this many pixels."""
+
+    def identity(self) -> str:
+        """What the id hashes. A choice that is added later counts only away from its default."""
+        counted = (
+            f"{each.name}={getattr(self, each.name)!r}"
+            for each in fields(self)
+            if each.name in _FIRST_CHOICES or getattr(self, each.name) != each.default
+        )
+        return f"Choices({', '.join(counted)})"
 
 
 @dataclass(frozen=True)
@@ -69,18 +80,30 @@ class HsTrace:
     map: np.ndarray
 
 
-class HierarchicalSaliency(Model):
+class WorkingMap(NamedTuple):
+    """The map and the photo, at the working size."""
+
+    map: np.ndarray
+    pixels: np.ndarray
+
+
+class HierarchicalSaliency(Model[WorkingMap, None, None]):
     """Needs no training and no weights."""
 
     def __init__(self, choices: Choices | None = None) -> None:
         self.choices = choices or Choices()
-        self.id = f"hs-{hashlib.sha256(repr(self.choices).encode()).hexdigest()[:12]}"
+        self.id = f"hs-{hashlib.sha256(self.choices.identity().encode()).hexdigest()[:12]}"
 
-    def prepare(self, pixels: np.ndarray, ucm2: bytes | None = None) -> Prepared:
+    def prepare(
+        self, pixels: np.ndarray, companion: bytes | None = None
+    ) -> Prepared[WorkingMap, None]:
         trace = self.trace(pixels)
-        return Prepared((trace.map, trace.pixels))
+        return Prepared(WorkingMap(trace.map, trace.pixels), None)
 
-    def finish(self, pixels: np.ndarray, for_finish: Any, deep: Any) -> Prediction:
+    def deep(self, inputs: Sequence[None]) -> list[None]:
+        return [None] * len(inputs)
+
+    def finish(self, pixels: np.ndarray, for_finish: WorkingMap, deep: None) -> Prediction:
         saliency, working_pixels = for_finish
         if working_pixels.shape != pixels.shape:
             saliency = guided_enlarge(saliency, working_pixels, pixels)

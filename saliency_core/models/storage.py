@@ -4,12 +4,13 @@ import hashlib
 import json
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 from safetensors.numpy import load, save
 
 from saliency_core.errors import MissingFile, UsageError
 from saliency_core.io import files, urls
 from saliency_core.io.settings import Settings, validate
+from saliency_core.models.extraction import FEATURES_VERSION
 from saliency_core.models.forest import Forest
 from saliency_core.models.harf import Harf
 from saliency_core.recipes.recipe import Recipe
@@ -20,11 +21,17 @@ _MANIFEST = "model.json"
 
 class _Manifest(Settings):
     format_version: int
+    features_version: int = 1
+    """The first release did not write it."""
     id: str
     weights_sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
     recipe: Recipe
     columns: list[str]
     trained_on: dict[str, Any]
+
+    @field_serializer("recipe")
+    def _as_hashed(self, recipe: Recipe) -> dict[str, Any]:
+        return recipe.identity()
 
 
 def check_destination(folder: urls.Location) -> None:
@@ -43,6 +50,7 @@ def save_model(model: Harf, folder: urls.Location) -> None:
     weights = save(model.arrays())
     manifest = _Manifest(
         format_version=FORMAT_VERSION,
+        features_version=FEATURES_VERSION,
         id=model.id,
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         recipe=model.recipe,
@@ -57,6 +65,14 @@ def save_model(model: Harf, folder: urls.Location) -> None:
 
 def read_model(folder: urls.Location, device: str) -> Harf:
     manifest = _read_manifest(folder)
+    if manifest.features_version != FEATURES_VERSION:
+        newer = manifest.features_version > FEATURES_VERSION
+        raise UsageError(
+            f"The model in {urls.display(folder)} was trained on features of version "
+            f"{manifest.features_version}, and this release computes version {FEATURES_VERSION}: "
+            f"{'upgrade saliency-flows' if newer else 'use the release that trained it'}, "
+            "or train it again."
+        )
     damaged = f"The model in {urls.display(folder)} is damaged"
     try:
         weights = files.read_bytes(_weights_url(folder, manifest))

@@ -75,6 +75,11 @@ class RefinementSettings(Settings):
 
 
 class Recipe(Settings):
+    """A setting that is added later needs a default here: what was done before it existed.
+
+    Stored recipes lack the setting, so that default never changes. `default.toml` may differ.
+    """
+
     name: str = Field(pattern=_PLAIN_NAME)
     regions: RegionSettings
     appearance: AppearanceSettings
@@ -98,6 +103,16 @@ class Recipe(Settings):
     @property
     def reads_ucm2(self) -> bool:
         return self.regions.contours == "ucm2"
+
+    def identity(self) -> dict[str, Any]:
+        """The settings as they are stored and hashed. One at its default is left out.
+
+        So a setting that is added later changes no id, digest or fingerprint until it is used.
+        """
+        settings = self.model_dump(mode="json", exclude_defaults=True)
+        # Format 1 hashed these keys in this order, with or without a value.
+        first = dict.fromkeys(("name", "revision", "file", "size", "pooling", "layers"))
+        return settings | {"backbone": first | settings["backbone"]}
 
     def changed(self, **changes: Any) -> "Recipe":
         """A copy with other settings, such as `changed(hierarchy={"beta": 4})`."""

@@ -26,11 +26,11 @@ class Panel(NamedTuple):
     """RGB uint8, with PANEL_SIDE as its longer side."""
 
 
-def explain(model: Model, pixels: np.ndarray, ucm2: bytes | None = None) -> Image.Image:
+def explain(model: Model, pixels: np.ndarray, companion: bytes | None = None) -> Image.Image:
     """The regions, the scores along the way and the map of an RGB uint8 photo."""
     if isinstance(model, HierarchicalSaliency):
         return lay_out(hs_panels(model.trace(pixels)))
-    return lay_out(harf_panels(cast("Harf", model).trace(pixels, ucm2)))
+    return lay_out(harf_panels(cast("Harf", model).trace(pixels, companion)))
 
 
 def hs_panels(trace: HsTrace) -> list[list[Panel]]:

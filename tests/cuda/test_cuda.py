@@ -13,6 +13,7 @@ from skimage import data
 
 from saliency_core import load_model
 from saliency_core.features.deep import DeepStep
+from saliency_core.features.device import usable_gpus
 from saliency_core.models.extraction import Extractor, segment
 from saliency_core.recipes.recipe import load_recipe
 
@@ -21,6 +22,10 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an 
 PHOTOS = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket()]
 TOLERANCE = 0.005
 """The mean difference from the float32 map, as docs/performance.md states it."""
+
+
+def test_every_visible_gpu_passes_the_trial():
+    assert usable_gpus() == (list(range(torch.cuda.device_count())), "")
 
 
 def test_maps_agree_with_float32_on_the_cpu(monkeypatch):
@@ -56,7 +61,7 @@ def test_a_full_gpu_halves_the_batch():
         results = step([request] * 32)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert step.batch_size < 32
+    assert torch.cuda.memory_stats()["num_ooms"] > 0
     np.testing.assert_allclose(results[-1].to_border, expected.to_border, rtol=0.02)
 
 

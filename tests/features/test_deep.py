@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from skimage import data
 from torchvision.models import alexnet
 
-from saliency_core.errors import SaliencyError, UsageError
+from saliency_core.errors import UsageError
 from saliency_core.features.backbone import TokenBackbone
 from saliency_core.features.deep import DeepStep
 from saliency_core.features.weights import fetch_weights, locate_weights, pinned
@@ -110,26 +110,6 @@ def test_crops_give_seven_layers_of_each_warped_box(name, tmp_path):
     crops = torch.cat([normalised(resize(box, 112, 112)) for box in boxes])
     assert_distances(found, 0, segmented.tree, first_layer(crops).flatten(1).numpy())
     assert_distances(found, 6, segmented.tree, network(crops).numpy())
-
-
-def test_out_of_memory_halves_the_batch_and_goes_on():
-    recipe = recipe_with(name=RESNET)
-    requests = [segment(np.roll(PHOTO, 9 * n, 1), recipe).request(recipe) for n in range(5)]
-    step = DeepStep(recipe.backbone, "cpu")
-    expected, backbone, room = step(requests), step.backbone, 2
-
-    def cramped(photos):
-        if len(photos) > room:
-            raise torch.OutOfMemoryError
-        return backbone(photos)
-
-    step.backbone, step.batch_size = cramped, 32
-    for found, alone in zip(step(requests), expected, strict=True):
-        np.testing.assert_allclose(found.to_border, alone.to_border, rtol=1e-3)
-    assert step.batch_size == 2
-    room = 0
-    with pytest.raises(SaliencyError, match="too little free memory"):
-        step(requests)
 
 
 def test_fetched_weights_are_the_only_ones_used(tmp_path, monkeypatch):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from saliency_core.errors import UsageError
@@ -52,3 +55,18 @@ def test_only_settings_that_change_features_change_the_store():
         {"backbone": {"revision": "0" * 40}},
     ]
     assert len({digest(), *(digest(**changes) for changes in others)}) == 4
+
+
+def test_the_store_tells_precisions_apart_without_pytorch():
+    program = """
+import os, sys
+from saliency_core.models.extraction import Extractor
+from saliency_core.recipes.recipe import load_recipe
+for os.environ["SALIENCY_FLOAT32"] in "01":
+    print(*(Extractor(load_recipe(), device).digest for device in ("cpu", "cuda")))
+assert "torch" not in sys.modules
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    int8, float16, float32, float32_on_gpu = printed.split()
+    assert len({int8, float16, float32}) == 3
+    assert float32 == float32_on_gpu

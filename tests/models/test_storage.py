@@ -44,6 +44,7 @@ def test_the_shipped_model_is_small_and_survives_saving_to_s3(s3_url):
         (lambda f: (f / "model.json").unlink(), "has no model.json"),
         (lambda f: edit(f, lambda m: m.update(format_version=2)), "newer format 2"),
         (lambda f: edit(f, lambda m: m["recipe"]["hierarchy"].update(beta=1)), "does not describe"),
+        (lambda f: edit(f, lambda m: m.update(features_version=2)), "features of version 2.*upgr"),
         (lambda f: edit(f, lambda m: m["columns"].reverse()), "does not describe"),
     ],
 )
@@ -51,6 +52,15 @@ def test_a_damaged_model_is_refused(folder, harm, message):
     harm(folder)
     with pytest.raises(UsageError, match=message):
         load_model(folder, "cpu")
+
+
+def test_a_model_records_its_features_and_is_refused_once_they_change(folder, monkeypatch):
+    model = load_model(folder, "cpu")
+    monkeypatch.setattr("saliency_core.models.storage.FEATURES_VERSION", 2)
+    with pytest.raises(UsageError, match=r"version 1, and this release computes version 2.*train"):
+        load_model(folder, "cpu")
+    save_model(model, folder)
+    assert json.loads((folder / "model.json").read_text())["features_version"] == 2
 
 
 def test_saving_replaces_only_an_earlier_model(folder):

@@ -5,15 +5,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 from scipy import linalg, ndimage, sparse
 
-from saliency_core.regions import spectral
-from saliency_core.regions.gpb import local_pb, thinned
-from saliency_core.regions.half_discs import (
+from saliency_core.regions.contours import spectral
+from saliency_core.regions.contours.gpb import local_pb, thinned
+from saliency_core.regions.contours.half_discs import (
     NORMALS,
     half_disc_gradient,
     histogram_planes,
     sharpened,
 )
-from saliency_core.regions.textons import TEXTON_COUNT, textons
+from saliency_core.regions.contours.textons import TEXTON_COUNT, textons
 
 
 def counted_gradient(labels, radius, normal, bins):

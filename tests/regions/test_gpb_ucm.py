@@ -12,11 +12,11 @@ from skimage import measure
 
 from saliency_core.errors import PictureError
 from saliency_core.inputs.photos import as_pixels
-from saliency_core.regions import ucm
-from saliency_core.regions.gpb import contour_tree
-from saliency_core.regions.half_discs import NORMALS
-from saliency_core.regions.owt import side_strengths
-from saliency_core.regions.ucm import merge_by_contour, read_ucm, ucm_hierarchy, ucm_tree
+from saliency_core.regions.contours import ucm
+from saliency_core.regions.contours.gpb import contour_tree
+from saliency_core.regions.contours.half_discs import NORMALS
+from saliency_core.regions.contours.owt import side_strengths
+from saliency_core.regions.contours.ucm import merge_by_contour, read_ucm, ucm_hierarchy, ucm_tree
 from support import shared
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from saliency_core.errors import PictureError, UsageError
+from saliency_core.errors import DeviceLost, PictureError, SaliencyError, UsageError
 from saliency_flows.cli.options import Device, DeviceOption
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
@@ -25,8 +25,8 @@ def command(
     import io
 
     from saliency_core.errors import Forbidden, MissingFile
+    from saliency_core.features.device import usable_gpus
     from saliency_core.inputs.photos import decode_photo
-    from saliency_core.inputs.ucm2_files import read_ucm2_file, ucm2_url
     from saliency_core.io import files, urls
     from saliency_core.models.loading import load_model
     from saliency_core.reports.explanation import explain
@@ -51,10 +51,14 @@ def command(
 
     encoded = io.BytesIO()
     method = load_model(model, device)
+    if method.uses_backbone and device != Device.cpu and (problem := usable_gpus().problem):
+        say(f"Passed over: {problem}.")
     try:
-        ucm2 = read_ucm2_file(ucm2_url(photo)) if method.reads_ucm2 else None
-        explain(method, pixels, ucm2).save(encoded, _FORMATS[suffix], quality=92)
+        companion = method.companion.read(method.companion(photo)) if method.companion else None
+        explain(method, pixels, companion).save(encoded, _FORMATS[suffix], quality=92)
     except PictureError as error:
         raise UsageError(f"{urls.display(photo)}: {error}") from None
+    except DeviceLost as error:
+        raise SaliencyError(f"{error} Try again, or give --device cpu.") from None
     files.write_bytes(out, encoded.getvalue())
     say(f"Wrote {urls.display(out)}")

@@ -5,7 +5,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from saliency_core.regions.half_discs import NORMALS, turned_grid
+from saliency_core.regions.contours.half_discs import NORMALS, turned_grid
 
 TEXTON_COUNT = 32
 _SIGMA = 2.0

@@ -6,17 +6,17 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from saliency_core.regions.half_discs import (
+from saliency_core.regions.contours.half_discs import (
     NORMALS,
     half_disc_gradient,
     histogram_planes,
     sharpened,
 )
-from saliency_core.regions.owt import oriented_watershed
-from saliency_core.regions.spectral import spectral_gradient
-from saliency_core.regions.textons import TEXTON_COUNT, textons
+from saliency_core.regions.contours.owt import oriented_watershed
+from saliency_core.regions.contours.spectral import spectral_gradient
+from saliency_core.regions.contours.textons import TEXTON_COUNT, textons
+from saliency_core.regions.contours.ucm import Hierarchy, merge_by_contour
 from saliency_core.regions.tree import Tree, pruned
-from saliency_core.regions.ucm import Hierarchy, merge_by_contour
 
 # The weights that the authors learned on BSDS500's training photos, for L, a, b and textons:
 # each disc's radius, with its weights in mPb and in gPb.

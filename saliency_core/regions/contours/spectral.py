@@ -12,7 +12,7 @@ from numba import njit
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
-from saliency_core.regions.half_discs import NORMALS
+from saliency_core.regions.contours.half_discs import NORMALS
 
 VECTOR_COUNT = 16
 STRIDE = 3

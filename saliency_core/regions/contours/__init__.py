@@ -1,0 +1,1 @@
+"""Trees from contours, as in the HARF paper: gPb-owt-ucm, computed here or read from files."""
