@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from saliency_core.recipes.recipe import Recipe
 from services import saliency
 
 RELEASED = Path(__file__).parent / "format-1"
@@ -125,3 +126,8 @@ def test_an_experiment_neither_trains_nor_predicts_again(copy, prefect_url):
     )
     for figure in ("max_f", "mae", "s_measure", "iou"):
         assert now[figure] == pytest.approx(then[figure], abs=1e-6)
+
+
+def test_a_recipes_identity_is_what_the_release_stored_and_hashed():
+    stored = json.loads((RELEASED / "model/model.json").read_text())["recipe"]
+    assert json.dumps(Recipe.model_validate(stored).identity()) == json.dumps(stored)
