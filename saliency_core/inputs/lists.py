@@ -1,5 +1,6 @@
 """The paths in a text, CSV or Parquet list, one at a time."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,8 @@ from saliency_core.io import files, urls
 
 LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".parquet")
 _MOST_TITLE_LINES = 20
+_BLOCK_BYTES = 1 << 16
+_NO_TEXT = "it is not UTF-8, UTF-16 or Windows-1252 throughout. Save it as UTF-8"
 _COLUMNS = (
     *("path", "filepath", "imagepath", "imgpath", "file", "filename"),
     *("url", "imageurl", "uri", "image", "photo"),
@@ -27,18 +30,47 @@ def read_list(url: str) -> Iterator[str]:
             elif suffix in (".csv", ".tsv"):
                 cells = _csv_cells(_lines(file))
             else:
-                cells = (_unquoted(line.strip()) for line in _lines(file))
+                cells = _text_cells(_lines(file))
             yield from filter(None, map(str.strip, cells))
         except (ValueError, OSError, csv.Error) as error:
-            cause = "it is not UTF-8" if isinstance(error, UnicodeError) else urls.describe(error)
+            cause = _NO_TEXT if isinstance(error, UnicodeError) else urls.describe(error)
             raise UsageError(f"Cannot read the list {urls.display(url)}: {cause}.") from None
 
 
 def _lines(file: IO[bytes]) -> Iterator[str]:
-    for line in io.TextIOWrapper(file, encoding="utf-8-sig", newline=""):
-        if "\0" in line:
+    last = ""
+    for text in _text_blocks(file):
+        if "\0" in text:
             raise UnicodeError
-        yield line
+        joined = last + text.removeprefix("\ufeff")
+        *lines, last = io.StringIO(joined, newline="").readlines() or [""]
+        yield from lines
+    yield last
+
+
+def _text_blocks(file: IO[bytes]) -> Iterator[str]:
+    """The first block that is not ASCII decides the encoding, however far into the file it is."""
+    blocks = iter(lambda: file.read(_BLOCK_BYTES) + file.readline(), b"")
+    for block in blocks:
+        if block.isascii():
+            yield block.decode()
+            continue
+        from bs4 import UnicodeDammit
+
+        # In UTF-16 a block ends halfway through its last line feed.
+        sample = block + bytes(len(block) % 2)
+        found = UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"]).original_encoding
+        yield from codecs.iterdecode(chain([block], blocks), found or "utf-8")
+
+
+def _text_cells(lines: Iterator[str]) -> Iterator[str]:
+    """One path a line. But a spreadsheet saves text as a table, with tabs between its cells."""
+    first = next((line for line in lines if line.strip()), "")
+    cells, lines = first.strip().split("\t"), chain([first], lines)
+    is_table = _known_column(cells) is not None or (len(cells) > 1 and _starts_table(cells))
+    if is_table and not first.startswith("#"):
+        return _csv_cells(lines)
+    return (_unquoted(line.strip()) for line in lines)
 
 
 def _unquoted(line: str) -> str:

@@ -110,8 +110,7 @@ def test_a_parquet_list(tmp_path):
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("list.txt", "é.jpg".encode("latin-1"), "not UTF-8"),
-        ("list.txt", "a.jpg".encode("utf-16"), "not UTF-8"),
+        ("list.txt", "a.jpg".encode("utf-16-le"), "not UTF-8"),
         ("list.txt", b"\n\n", "no photos"),
         ("list.csv", b"", "no photos"),
         ("list.csv", b"id,size\n1,2\n", r"columns \(id, size\)"),
