@@ -2,15 +2,21 @@
 
 import functools
 import io
+import mmap
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO
+from contextlib import contextmanager, suppress
+from typing import IO, Any, NamedTuple
 
+import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageChops, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from saliency_core.errors import PictureError, SaliencyError
+from saliency_core.inputs import containers, jpeg, tiff
+from saliency_core.inputs.depth import to_eight_bits as to_eight_bits
+from saliency_core.inputs.strips import pages
 
 MAX_PIXELS = 202_000_000
 """Just enough for the 16,384 x 12,288 photos of 200-megapixel cameras."""
@@ -27,53 +33,115 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _TOO_LARGE = f"Too large: the limit is {MAX_PIXELS // 1_000_000} megapixels."
+_CUT_JPEG = "Truncated or damaged: the JPEG ends before its last pixels."
+_DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\x00[\x0b\x11][\x09-\x10]")
+_LARGEST_PNG_METADATA = 64 << 20
+_LARGE_PIXELS = 1 << 24
+_USED_TAGS = [
+    ExifTags.Base[name] for name in ("Orientation", "XResolution", "YResolution", "ResolutionUnit")
+]
+
+
+class Stored(NamedTuple):
+    """A decoded picture that is yet to be turned."""
+
+    picture: Image.Image
+    """Its `info` may also hold `cicp`, the codes of its primaries and its transfer function, and
+    `deep_colour`, which says that the file has more bits than this picture."""
+    orientation: int
+    memory: mmap.mmap | None = None
+    """Where a large picture's pixels lie, at 4 bytes each."""
+
+    def release(self, rows: int) -> None:
+        """Give back the memory of so many rows at the top, which must not be read again."""
+        if self.memory is not None:
+            size = 4 * self.picture.width * rows
+            self.memory.madvise(mmap.MADV_DONTNEED, 0, size - size % mmap.PAGESIZE)
 
 
 def open_picture(data: bytes, preview: int | None = None) -> Image.Image:
     """The first frame, decoded in full and upright. The content decides the format.
 
+    Values are as stored: nothing is done about gamma, HDR or the range in use.
     With `preview`, a JPEG may come back smaller, but with at least that many pixels a side.
     """
-    with _opened(io.BytesIO(data)) as picture:
-        if preview:
-            picture.draft(None, (preview, preview))
-        picture.load()
-        if picture.format in ("JPEG", "MPO") and not preview and _ends_early(picture, data):
-            raise PictureError("Truncated or damaged: the JPEG ends before its last pixels.")
-        return upright(picture)
+    picture, orientation, _ = decode(data, preview)
+    return turned(picture, orientation)
+
+
+def decode(data: bytes, preview: int | None = None) -> Stored:
+    """Like `open_picture`, but not turned."""
+    with _explained(data[:16]):
+        opened = _open(io.BytesIO(data))
+        if isinstance(opened, Image.Image):
+            try:
+                return _load(opened, data, preview)
+            except OSError:
+                if opened.format in ("JPEG", "MPO"):
+                    if mended := jpeg.with_end_marker(data, opened):
+                        return _load(Image.open(io.BytesIO(mended)), mended, preview)
+                    raise PictureError(_CUT_JPEG) from None
+                if opened.format != "TIFF":
+                    raise
+            opened = tiff.Tiff(io.BytesIO(data))  # It knows more kinds of compression.
+            _check_size(opened.size)
+        return Stored(opened.picture(), opened.orientation)
+
+
+def deep_colour(data: bytes) -> np.ndarray:
+    """The RGB samples, at full depth and not turned, of a picture marked `deep_colour`."""
+    with _explained(data[:16]):
+        if data.startswith(tiff.SIGNATURES):
+            return tiff.Tiff(io.BytesIO(data)).samples()[..., :3]
+        samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        if samples is None:
+            raise ValueError("its 16-bit samples cannot be read")
+        return samples[..., 2::-1]
 
 
 def displayed_size(file: IO[bytes]) -> tuple[int, int]:
     """Width and height as a viewer shows them, from the header."""
-    with _opened(file) as picture:
-        # Pillow turns the size of a TIFF by itself.
-        sideways = picture.format != "TIFF" and _orientation(picture) in (5, 6, 7, 8)
-        return (picture.height, picture.width) if sideways else picture.size
+    with _explained(file.read(16)):
+        opened = _open(file)
+        width, height = opened.size
+        if isinstance(opened, tiff.Tiff):
+            orientation = opened.orientation
+        else:  # Pillow turns the size of a TIFF by itself.
+            orientation = 1 if opened.format == "TIFF" else orientation_of(opened)
+            if opened.format == "AVIF":
+                file.seek(0)
+                if box := containers.avif_info(file.read(), width, height).get("crop"):
+                    width, height = box[2] - box[0], box[3] - box[1]
+        return (height, width) if is_sideways(orientation) else (width, height)
 
 
-def upright(picture: Image.Image) -> Image.Image:
-    """Apply the EXIF orientation."""
-    turn = _TURNS.get(_orientation(picture))
+def orientation_of(picture: Image.Image) -> int:
+    return exif_of(picture).get(ExifTags.Base.Orientation, 1)
+
+
+def exif_of(picture: Image.Image) -> dict[int, Any]:
+    """The tags that are of use here: the orientation and the resolution."""
+    try:
+        # PNG's own method would decode the pixels, to look for EXIF behind them.
+        tags = Image.Image.getexif(picture)
+        return {code: tags[code] for code in _USED_TAGS if code in tags}
+    except Exception:  # Like a viewer, ignore EXIF that cannot be parsed.
+        return {}
+
+
+def is_sideways(orientation: int) -> bool:
+    return orientation in (5, 6, 7, 8)
+
+
+def turned(picture: Image.Image, orientation: int) -> Image.Image:
+    """Apply an EXIF orientation."""
+    turn = _TURNS.get(orientation)
     return picture if turn is None else picture.transpose(turn)
 
 
 def is_deep(picture: Image.Image) -> bool:
     """Whether this is grey of more than 8 bits, which Pillow's `convert` would clip."""
     return picture.mode.startswith(("I", "F"))
-
-
-def to_eight_bits(values: np.ndarray) -> np.ndarray:
-    """Scale 16-bit integers, or floats in 0-1 or 0-255, to uint8."""
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype.kind in "fb":
-        values = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
-        values *= 255 if values.max() < 2 else 255 / max(values.max(), 255)
-    else:
-        full = 65535 if values.max() <= 65535 else np.iinfo(values.dtype).max
-        values = values.astype(np.float32)
-        values *= 255 / full
-    return np.rint(values.clip(0, 255, out=values), out=values).astype(np.uint8)
 
 
 def alpha_of(picture: Image.Image) -> np.ndarray | None:
@@ -89,20 +157,20 @@ def alpha_of(picture: Image.Image) -> np.ndarray | None:
 
 
 @contextmanager
-def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
-    head = file.read(16)
+def _explained(head: bytes) -> Iterator[None]:
+    """Turn whatever a decoder raises into a PictureError that names the cause."""
     if not head:
         raise PictureError("Empty file: it has 0 bytes.")
-    # Both switches are global in Pillow, and the first is often flipped by training code.
+    # These switches are global in Pillow, and the first is often flipped by training code.
     ImageFile.LOAD_TRUNCATED_IMAGES = False
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _LARGEST_PNG_METADATA)
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")
-            picture = Image.open(file, formats=_formats())
-            _check_header(picture, head)
-            yield picture
+            warnings.filterwarnings("ignore", category=RuntimeWarning)
+            yield
     except (SaliencyError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -115,12 +183,75 @@ def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
         ) from None
 
 
-def _orientation(picture: Image.Image) -> int:
-    try:
-        # PNG's own method would decode the pixels, to look for EXIF behind them.
-        return Image.Image.getexif(picture).get(ExifTags.Base.Orientation, 1)
-    except Exception:  # Like a viewer, ignore EXIF that cannot be parsed.
-        return 1
+def _open(file: IO[bytes]) -> Image.Image | tiff.Tiff:
+    """Read the header, with the library that gets this file right."""
+    file.seek(0)
+    head = file.read(16)
+    opened: Image.Image | tiff.Tiff | None = None
+    if head.startswith(tiff.SIGNATURES):
+        with suppress(UnidentifiedImageError, ValueError):
+            picture = Image.open(file, formats=["TIFF"])
+            tags = picture.tag_v2  # type: ignore[attr-defined]
+            tiff.refuse_raw(tags, head)
+            opened = picture if tiff.suits_pillow(tags) else None
+        opened = opened or tiff.Tiff(file)
+    else:
+        try:
+            opened = Image.open(file, formats=_formats())
+        except UnidentifiedImageError:
+            file.seek(0)
+            if head.startswith(b"\xff\xd8") and _DEEP_JPEG.search(file.read()):
+                raise PictureError("Unsupported format: a JPEG of more than 8 bits.") from None
+            if not head.startswith(containers.PNG_SIGNATURE):
+                raise
+            mended = containers.without_broken_metadata(file.read())
+            opened = Image.open(io.BytesIO(mended), formats=["PNG"])
+    _check_size(opened.size)
+    return opened
+
+
+def _load(picture: Any, data: bytes, preview: int | None) -> Stored:
+    is_jpeg = picture.format in ("JPEG", "MPO")
+    if preview:
+        picture.draft(None, (preview, preview))
+    if is_jpeg:  # Arithmetic coding cannot be decoded in pieces.
+        picture.decodermaxblock = len(data)
+    elif picture.format == "TIFF":
+        _note_tiff_tags(picture)
+    memory = _lend_memory(picture)
+    picture.load()
+    if is_jpeg and not preview and jpeg.ends_early(data, picture):
+        raise PictureError(_CUT_JPEG)
+    orientation = orientation_of(picture)
+    if picture.format == "PNG":
+        picture.info |= containers.png_info(data)
+    elif picture.format == "AVIF":
+        picture.info |= containers.avif_info(data, *picture.size)
+        if "crop" in picture.info:
+            picture = picture.crop(picture.info["crop"])
+    elif codes := picture.info.get("nclx_profile"):
+        picture.info["cicp"] = (codes["color_primaries"], codes["transfer_characteristics"])
+    return Stored(picture, orientation, memory)
+
+
+def _note_tiff_tags(picture: Any) -> None:
+    bits = picture.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))[0]
+    picture.info["deep_colour"] = bits > 8 and picture.mode != "CMYK"
+    # Pillow turns a TIFF's pixels by itself, but not its resolution.
+    if "dpi" in picture.info and is_sideways(orientation_of(picture)):
+        picture.info["dpi"] = picture.info["dpi"][::-1]
+
+
+def _lend_memory(picture: Image.Image) -> mmap.mmap | None:
+    """Have a large picture decoded into memory that can be given back a strip at a time."""
+    count = picture.width * picture.height
+    plain_tiff = picture.format == "TIFF" and orientation_of(picture) == 1
+    suitable = picture.format in ("JPEG", "MPO", "PNG") or plain_tiff
+    if count < _LARGE_PIXELS or not suitable or picture.mode not in ("RGB", "RGBA", "CMYK"):
+        return None
+    memory = pages(4 * count)
+    picture.im = Image.core.map_buffer(memory, picture.size, "raw", 0, (picture.mode, 0, 1))
+    return memory
 
 
 @functools.cache
@@ -135,26 +266,9 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in (*_FORMATS, "HEIF") if name in Image.OPEN)
 
 
-def _check_header(picture: Image.Image, head: bytes) -> None:
-    if picture.width * picture.height > MAX_PIXELS:
+def _check_size(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
         raise PictureError(_TOO_LARGE)
-    if picture.format == "TIFF":
-        # Raw files are TIFFs whose first picture is only a preview.
-        tags = picture.getexif()
-        is_preview = tags.get(ExifTags.Base.NewSubfileType) == 1 and ExifTags.Base.SubIFDs in tags
-        if is_preview or ExifTags.Base.DNGVersion in tags or head[8:11] == b"CR\x02":
-            raise PictureError("Unsupported format: a camera raw file. Export it as JPEG or TIFF.")
-
-
-def _ends_early(picture: Image.Image, data: bytes) -> bool:
-    """Whether the decoder met the end marker too soon, and silently filled in with grey."""
-    corner = np.asarray(picture.crop((picture.width - 1, picture.height - 1, *picture.size)))
-    if not np.isin(corner, (127, 128)).all():
-        return False
-    # Only a decoder that ran out of data takes notice of more.
-    end = data.rfind(b"\xff\xd9")
-    longer = Image.open(io.BytesIO(data[:end] + bytes(range(255)) + data[end:]))
-    return ImageChops.difference(picture, longer).getbbox() is not None
 
 
 def _why_unidentified(head: bytes) -> str:

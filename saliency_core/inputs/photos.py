@@ -1,16 +1,26 @@
 """The one gate for photos: whatever was saved, the RGB pixels that a viewer shows."""
 
-import io
+import math
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import ExifTags, Image
 
 from saliency_core.errors import PictureError
-from saliency_core.inputs.decoding import alpha_of, is_deep, open_picture, to_eight_bits, upright
+from saliency_core.inputs import colour, decoding
+from saliency_core.inputs.depth import stretched, to_eight_bits
+from saliency_core.inputs.strips import pages, strips
+from saliency_core.inputs.transparency import WHITE, Colour, choose_ground, lay_over
+
+_DARK = 64
+"""Colour of 14 bits or fewer, stored in 16, stays below this level."""
+_LARGEST_PROFILE = 16_000_000
+"""A JPEG can hold no more."""
+_PER_INCH = {2: 1, 3: 2.54}
+"""By the resolution unit of EXIF and TIFF."""
 
 
 class Padding(NamedTuple):
@@ -23,7 +33,7 @@ class Padding(NamedTuple):
 @dataclass(frozen=True)
 class Photo:
     pixels: np.ndarray
-    """Height x width x 3, uint8, upright and over white."""
+    """Height x width x 3, uint8, upright and over `ground`."""
     icc_profile: bytes | None = None
     """The colour profile, if it describes these RGB pixels."""
     alpha: np.ndarray | None = None
@@ -32,11 +42,15 @@ class Photo:
     """The white bands that the file has around these pixels."""
     ucm2: bytes | None = None
     """The file of its precomputed contours, if the model reads them."""
+    ground: Colour = WHITE
+    """What shows in `pixels` where the file is transparent."""
+    dpi: tuple[float, float] | None = None
+    """Across and down, if the file says."""
 
 
 def decode_photo(data: bytes, preview: int | None = None) -> Photo:
     """Decode a file's bytes, or raise PictureError with the cause."""
-    return _as_photo(open_picture(data, preview))
+    return _as_photo(decoding.decode(data, preview), data)
 
 
 def as_pixels(photo: np.ndarray | Image.Image | str | PathLike[str]) -> np.ndarray:
@@ -46,7 +60,7 @@ def as_pixels(photo: np.ndarray | Image.Image | str | PathLike[str]) -> np.ndarr
     try:
         if isinstance(photo, Image.Image):
             photo.load()
-            return _as_photo(upright(photo)).pixels
+            return _as_photo(decoding.Stored(photo, decoding.orientation_of(photo))).pixels
         return decode_photo(Path(photo).read_bytes()).pixels
     except OSError as error:
         raise PictureError(f"Unreadable: {error}.") from None
@@ -67,45 +81,95 @@ def _array_pixels(array: np.ndarray) -> np.ndarray:
     array = to_eight_bits(array)
     if array.ndim == 3 and array.shape[2] == 3:
         return np.ascontiguousarray(array)
-    return _as_photo(Image.fromarray(array)).pixels
+    return _as_photo(decoding.Stored(Image.fromarray(array), 1)).pixels
 
 
-def _as_photo(picture: Image.Image) -> Photo:
+def _as_photo(stored: decoding.Stored, data: bytes | None = None) -> Photo:
+    picture = stored.picture
     profile = picture.info.get("icc_profile")
     if not isinstance(profile, bytes):
         profile = b""
-    alpha = alpha_of(picture)
-    if is_deep(picture):
-        picture = Image.fromarray(to_eight_bits(np.asarray(picture)))
-    elif picture.mode == "CMYK" and profile:
-        picture = _printed_colours(picture, profile)
-    elif picture.mode in ("P", "PA") and picture.has_transparency_data:
-        picture = picture.convert("RGBA")
-    if picture.mode != "RGB":
-        picture = picture.convert("RGB")
-    if alpha is not None:
-        over_white = Image.new("RGB", picture.size, "white")
-        over_white.paste(picture, mask=Image.fromarray(alpha))
-        picture = over_white
-    return Photo(_rgb_array(picture), profile if profile[16:20] == b"RGB " else None, alpha)
+    to_srgb = colour.srgb_conversion(picture.info)
+    printed = colour.printed_colours(profile) if picture.mode == "CMYK" and profile else None
+    samples = _deep_samples(picture, data, bool(to_srgb))
+    shape = picture.size if decoding.is_sideways(stored.orientation) else picture.size[::-1]
+    empty = np.empty if stored.memory is None else _empty_in_small_pages
+    pixels = empty((*shape, 3), np.uint8)
+    alpha = empty(shape, np.uint8) if picture.has_transparency_data else None
+    # In strips, since each of Pillow's conversions and its export would hold another copy.
+    for rows in strips(picture.size[::-1]):
+        strip = picture.crop((0, rows.start, picture.width, rows.stop))
+        stored.release(rows.stop)
+        if alpha is not None:
+            opacity = decoding.alpha_of(strip)
+            _as_stored(alpha, stored.orientation)[rows] = 255 if opacity is None else opacity
+        values = _rgb((printed and printed(strip)) or strip) if samples is None else samples[rows]
+        _place(to_srgb(values) if to_srgb else values, pixels, rows, stored.orientation)
+    ground = WHITE
+    if alpha is None or alpha.min() == 255:
+        alpha = None
+    else:
+        ground = choose_ground(pixels, alpha)
+        lay_over(pixels, alpha, ground)
+    usable = profile[16:20] == b"RGB " and len(profile) <= _LARGEST_PROFILE and not to_srgb
+    kept = profile if usable else None
+    return Photo(pixels, kept, alpha, ground=ground, dpi=_dpi(picture, stored.orientation))
 
 
-def _rgb_array(picture: Image.Image) -> np.ndarray:
-    """In strips, since Pillow's own export holds two more copies of the picture at once."""
-    width, height = picture.size
-    pixels = np.empty((height, width, 3), np.uint8)
-    step = max(1, (1 << 20) // width)
-    for top in range(0, height, step):
-        strip = picture.crop((0, top, width, min(top + step, height)))
-        pixels[top : top + step] = np.asarray(strip)
-    return pixels
+def _deep_samples(picture: Image.Image, data: bytes | None, has_curve: bool) -> np.ndarray | None:
+    """RGB from the file's full depth, where Pillow has no 8 bits or has poor ones."""
+    if decoding.is_deep(picture):
+        samples = np.asarray(picture)[..., None]
+    elif data and picture.info.get("deep_colour") and (has_curve or _is_dark(picture)):
+        samples = decoding.deep_colour(data)
+    else:
+        return None
+    if not (has_curve and samples.dtype == np.uint16):
+        samples = stretched(samples)
+    return np.broadcast_to(samples, (*samples.shape[:2], 3))
 
 
-def _printed_colours(picture: Image.Image, profile: bytes) -> Image.Image:
+def _is_dark(picture: Image.Image) -> bool:
+    return not np.reshape(picture.histogram(), (-1, 256))[:3, _DARK:].any()
+
+
+def _rgb(strip: Image.Image) -> np.ndarray:
+    if strip.mode in ("P", "PA") and strip.has_transparency_data:
+        strip = strip.convert("RGBA")
+    return np.asarray(strip if strip.mode == "RGB" else strip.convert("RGB"))
+
+
+def _as_stored(upright: np.ndarray, orientation: int) -> np.ndarray:
+    """A view of an upright array, with its rows and columns as the file has them."""
+    view = upright.swapaxes(0, 1) if decoding.is_sideways(orientation) else upright
+    down = -1 if orientation in (3, 4, 6, 7) else 1
+    across = -1 if orientation in (2, 3, 7, 8) else 1
+    return view[::down, ::across]
+
+
+def _place(values: np.ndarray, upright: np.ndarray, rows: slice, orientation: int) -> None:
+    """NumPy moves a turned pixel much faster as one item than as three."""
+    source, target = (np.ascontiguousarray(x).view("V3")[..., 0] for x in (values, upright))
+    _as_stored(target, orientation)[rows] = source
+
+
+def _empty_in_small_pages(shape: tuple[int, ...], dtype: type[np.uint8]) -> np.ndarray:
+    """NumPy asks for huge pages, all of which the first column of a turned photo would claim."""
+    return np.frombuffer(pages(math.prod(shape)), dtype).reshape(shape)
+
+
+def _dpi(picture: Image.Image, orientation: int) -> tuple[float, float] | None:
+    stated, scale = picture.info.get("dpi"), 1.0
+    # Where a JPEG's own header states none, Pillow makes up 72.
+    made_up = picture.format in ("JPEG", "MPO") and picture.info.get("jfif_unit") not in (1, 2)
+    if made_up or not stated:
+        tags = decoding.exif_of(picture)
+        stated = tags.get(ExifTags.Base.XResolution), tags.get(ExifTags.Base.YResolution)
+        scale = _PER_INCH.get(tags.get(ExifTags.Base.ResolutionUnit, 2), 0)
     try:
-        converted = ImageCms.profileToProfile(
-            picture, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-        )
-    except ImageCms.PyCMSError:
-        return picture
-    return converted or picture
+        across, down = (scale * float(each or 0) for each in stated)
+    except (TypeError, ValueError, ZeroDivisionError):
+        return None
+    if not (1 < across < 65535 and 1 < down < 65535):
+        return None
+    return (down, across) if decoding.is_sideways(orientation) else (across, down)
