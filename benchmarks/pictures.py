@@ -21,6 +21,7 @@ from PIL import Image
 from saliency_core.inputs.maps import decode_map
 from saliency_core.inputs.pairs import find_pairs
 from saliency_core.inputs.photos import as_pixels, decode_photo
+from saliency_core.inputs.strips import whole
 from saliency_core.io import files
 from saliency_core.models.base import Prediction
 from saliency_core.rendering.cutout import cut_out
@@ -65,7 +66,7 @@ def timed(repeats, call, *arguments):
 
 def compare_png(pairs):
     saliency = cv2.convertScaleAbs(soft_map(pairs, 6000, 4000), alpha=255)
-    cutout = cut_out(mosaic(pairs, 6000, 4000), saliency, None)
+    cutout = whole(cut_out(mosaic(pairs, 6000, 4000), saliency, None))
     theirs, their_file = timed(3, by_pillow, cutout, "PNG")
     ours, our_file = timed(3, encode_png, cutout)
     if not np.array_equal(Image.open(io.BytesIO(our_file)), cutout):

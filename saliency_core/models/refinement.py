@@ -4,8 +4,9 @@ import numpy as np
 from numba import njit
 from scipy.special import logit
 
+from saliency_core.inputs.strips import LazyRows, Rows, whole
 from saliency_core.recipes.recipe import RefinementSettings
-from saliency_core.regions.scaling import guided_enlarge, resize
+from saliency_core.regions.scaling import guided_rows, resize
 from saliency_core.regions.tree import Tree
 
 
@@ -21,14 +22,23 @@ def pixel_logits(
 def full_size_map(
     logits: np.ndarray, working_pixels: np.ndarray, pixels: np.ndarray, settings: RefinementSettings
 ) -> np.ndarray:
+    return whole(full_size_rows(logits, working_pixels, pixels, settings))
+
+
+def full_size_rows(
+    logits: np.ndarray, working_pixels: np.ndarray, pixels: np.ndarray, settings: RefinementSettings
+) -> Rows:
+    """The map, computed as it is read: whole, it would take more memory than the photo."""
+    probability: Rows
     if settings.guided:
-        probability = guided_enlarge(sigmoid(logits), working_pixels, pixels)
+        probability = guided_rows(sigmoid(logits), working_pixels, pixels)
     else:
         probability = resize(sigmoid(logits), *pixels.shape[:2])
+    if settings.sharpness == 1:
+        return probability
     # Last, so that edges are steep at the photo's size and the filter's faint halo goes.
-    return (
-        probability if settings.sharpness == 1 else _apply(_curve(settings.sharpness), probability)
-    )
+    curve = _curve(settings.sharpness)
+    return LazyRows(probability.shape, lambda rows: _apply(curve, probability[rows].copy()))
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -51,7 +61,7 @@ def _curve(sharpness: float) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def _apply(curve: np.ndarray, probability: np.ndarray) -> np.ndarray:
-    """In place, as a map can have 200 million pixels."""
+    """In place."""
     for y in range(probability.shape[0]):
         for x in range(probability.shape[1]):
             probability[y, x] = curve[int(probability[y, x] * (len(curve) - 1) + 0.5)]

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from numba import njit
 
+from saliency_core.inputs.strips import LazyRows, whole
+
 
 def shrink(pixels: np.ndarray, area: int) -> np.ndarray:
     """The photo with at most about `area` pixels, in its own aspect ratio. Never enlarges."""
@@ -32,7 +34,18 @@ def guided_enlarge(
     radius: int = 2,
     smoothing: float = 1e-3,
 ) -> np.ndarray:
-    """Bring a working-size map to the photo's size, with its edges where the photo's are.
+    """All of `guided_rows` at once."""
+    return whole(guided_rows(saliency, working_pixels, pixels, radius, smoothing))
+
+
+def guided_rows(
+    saliency: np.ndarray,
+    working_pixels: np.ndarray,
+    pixels: np.ndarray,
+    radius: int = 2,
+    smoothing: float = 1e-3,
+) -> LazyRows:
+    """A working-size map at the photo's size, with its edges where the photo's are.
 
     The fast guided filter (He and Sun, 2015): within each window the map is fitted as a linear
     function of colour, and the fit, not the map, is enlarged and applied to the photo.
@@ -40,7 +53,8 @@ def guided_enlarge(
     window = (2 * radius + 1, 2 * radius + 1)
     moments = cv2.blur(_moments(saliency.astype(np.float32), working_pixels), window)
     fit = cv2.blur(_fit_lines(moments, np.float32(smoothing)), window)
-    return _apply_fit(fit, np.ascontiguousarray(pixels))
+    pixels = np.ascontiguousarray(pixels)
+    return LazyRows(pixels.shape[:2], lambda rows: _apply_fit(fit, pixels, rows.start, rows.stop))
 
 
 @njit(cache=True, nogil=True)
@@ -84,21 +98,21 @@ def _fit_lines(moments: np.ndarray, smoothing: np.float32) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _apply_fit(fit: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+def _apply_fit(fit: np.ndarray, pixels: np.ndarray, top: int, bottom: int) -> np.ndarray:
     """Interpolates row by row, so that the fit never exists at the photo's size."""
     height, width, _ = pixels.shape
     above, below, down = _neighbours(fit.shape[0], height)
     left, right, across = _neighbours(fit.shape[1], width)
-    out = np.empty((height, width), np.float32)
+    out = np.empty((bottom - top, width), np.float32)
     unit = np.float32(1 / 255)
-    for y in range(height):
+    for y in range(top, bottom):
         row = fit[above[y]] + (fit[below[y]] - fit[above[y]]) * down[y]
         for x in range(width):
             i, j, t = left[x], right[x], across[x]
             value = row[i, 3] + (row[j, 3] - row[i, 3]) * t
             for c in range(3):
                 value += (row[i, c] + (row[j, c] - row[i, c]) * t) * pixels[y, x, c] * unit
-            out[y, x] = min(max(value, np.float32(0)), np.float32(1))
+            out[y - top, x] = min(max(value, np.float32(0)), np.float32(1))
     return out
 
 

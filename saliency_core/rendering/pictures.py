@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 
 from saliency_core.inputs.photos import Padding, Photo
+from saliency_core.inputs.strips import LazyRows, Rows, strips, whole
+from saliency_core.inputs.transparency import WHITE, lay_over, lift_off
 from saliency_core.models.base import Prediction
 from saliency_core.rendering.cutout import cut_out, over_colour
 from saliency_core.rendering.encoding import encode_picture
@@ -14,6 +16,8 @@ from saliency_core.rendering.naming import picture_paths
 from saliency_core.rendering.options import Kind, OutputOptions
 from saliency_core.rendering.results import Row
 from saliency_core.rendering.subject import Box, Subject, best_crop, binarise, find_subject
+
+_NEARLY_WHITE = 240
 
 
 class Rendered(NamedTuple):
@@ -45,8 +49,8 @@ def render_as(
     options: OutputOptions,
 ) -> Rendered:
     """Like `render_photo`, with the files' names given."""
-    saliency = cv2.convertScaleAbs(prediction.map, alpha=255)
-    subject = find_subject(binarise(saliency))
+    saliency = _levels(prediction.map)
+    subject = find_subject(saliency)
     crop = best_crop(subject, options.ratio)
     confidence = None if prediction.confidence is None else float(prediction.confidence)
     row: Row = {"path": name, "status": "ok", "confidence": confidence, "model": model_id}
@@ -57,8 +61,8 @@ def render_as(
     files = {}
     for kind, path in paths.items():
         pixels = _picture(kind, photo, saliency, crop, options)
-        profile = photo.icc_profile if pixels.ndim == 3 else None
-        files[path] = encode_picture(pixels, options.suffix(kind), profile)
+        tags = (photo.icc_profile, photo.dpi) if len(pixels.shape) == 3 else ()
+        files[path] = encode_picture(pixels, options.suffix(kind), *tags)
         row[kind] = path
     return Rendered(row, files)
 
@@ -70,6 +74,12 @@ def shrunk(pixels: np.ndarray, max_size: int | None) -> np.ndarray:
         return pixels
     size = [max(1, round(side * max_size / max(height, width))) for side in (width, height)]
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+
+
+def _levels(saliency: Rows) -> np.ndarray:
+    return whole(
+        LazyRows(saliency.shape, lambda rows: cv2.convertScaleAbs(saliency[rows], alpha=255))
+    )
 
 
 def _geometry(subject: Subject, crop: Box, padding: Padding) -> Row:
@@ -92,11 +102,9 @@ def _geometry(subject: Subject, crop: Box, padding: Padding) -> Row:
 
 def _picture(
     kind: Kind, photo: Photo, saliency: np.ndarray, crop: Box, options: OutputOptions
-) -> np.ndarray:
+) -> Rows:
     if kind == "crop":
-        return shrunk(
-            photo.pixels[crop.top : crop.bottom, crop.left : crop.right], options.max_size
-        )
+        return _crop(photo, crop, options.max_size)
 
     def like_file(pixels: np.ndarray, fill: int) -> np.ndarray:
         if any(photo.padding):
@@ -108,11 +116,27 @@ def _picture(
     if kind == "map":
         return like_file(saliency, 0)
     if kind == "mask":
-        return binarise(like_file(saliency, 0))
+        levels = like_file(saliency, 0)
+        return LazyRows(levels.shape, lambda rows: binarise(levels[rows]))
     own_alpha = photo.alpha
     if own_alpha is None and any(photo.padding):  # The soft edge must not reach into the padding.
         own_alpha = np.full_like(saliency, 255)
     if own_alpha is not None:
         own_alpha = like_file(own_alpha, 0)
-    cutout = cut_out(like_file(photo.pixels, 255), like_file(saliency, 0), own_alpha)
-    return over_colour(cutout, options.background) if options.background else cutout
+    cutout = cut_out(like_file(photo.pixels, 255), like_file(saliency, 0), own_alpha, photo.ground)
+    return (
+        over_colour(cutout, options.background, photo.icc_profile) if options.background else cutout
+    )
+
+
+def _crop(photo: Photo, box: Box, max_size: int | None) -> np.ndarray:
+    """What was transparent is white, unless that leaves nothing to see."""
+    part = np.s_[box.top : box.bottom, box.left : box.right]
+    pixels = shrunk(photo.pixels[part], max_size)
+    if photo.alpha is None or photo.ground == WHITE:
+        return pixels
+    alpha, over_white = shrunk(photo.alpha[part], max_size), pixels.copy()
+    for rows in strips(alpha.shape):
+        lift_off(over_white[rows], alpha[rows], photo.ground)
+    lay_over(over_white, alpha, WHITE)
+    return over_white if over_white.min() < _NEARLY_WHITE else pixels

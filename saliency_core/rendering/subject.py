@@ -7,10 +7,16 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from saliency_core.inputs.strips import strips
+
 _OBJECTS_AT_PIXELS = 1 << 20
 """Objects are told apart on a mask of about this size."""
 _SPECK = 0.02
 """A part smaller than this share of the largest is no object."""
+_THIN = 0.05
+"""A row narrower than this share of the subject's widest holds no head."""
+_HEADROOM = 0.06
+"""Above a subject that is taller than the crop, as a share of the crop's height."""
 
 
 class Box(NamedTuple):
@@ -58,21 +64,26 @@ def binarise(saliency: np.ndarray) -> np.ndarray:
     return cv2.threshold(saliency, 127, 255, cv2.THRESH_BINARY)[1]
 
 
-def find_subject(mask: np.ndarray) -> Subject:
-    """Describe a 0/255 mask."""
-    columns, rows = (mask.sum(axis=axis, dtype=np.int64) // 255 for axis in (0, 1))
+def find_subject(saliency: np.ndarray) -> Subject:
+    """Describe what is at least one half in a uint8 map."""
+    rows, columns = (np.zeros(side, np.int64) for side in saliency.shape)
+    for strip in strips(saliency.shape):
+        salient = (saliency[strip] > 127).view(np.uint8)
+        columns += cv2.reduce(salient, 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[0]
+        rows[strip] = cv2.reduce(salient, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[:, 0]
     if not rows.any():
         return Subject(columns, rows, None, [])
     xs, ys = np.flatnonzero(columns), np.flatnonzero(rows)
     box = Box(int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1)
-    return Subject(columns, rows, box, _objects(mask, box))
+    return Subject(columns, rows, box, _objects(saliency, box))
 
 
 def best_crop(subject: Subject, ratio: Fraction) -> Box:
     """The largest box of this width over height, placed to keep the subject.
 
     It holds every salient pixel if it can, else every object, else the largest; with that
-    settled, as much as possible, centred.
+    settled, as much as possible, centred. But of a subject that is too tall it keeps the top,
+    where heads are.
     """
     width, height = len(subject.columns), len(subject.rows)
     wanted = [subject.box, _around(subject.objects), subject.objects[0]] if subject.box else []
@@ -81,8 +92,20 @@ def best_crop(subject: Subject, ratio: Fraction) -> Box:
         left = _best_start(subject.columns, length, [(box.left, box.right) for box in wanted])
         return Box(left, 0, left + length, height)
     length = max(1, round(width / ratio))
-    top = _best_start(subject.rows, length, [(box.top, box.bottom) for box in wanted])
+    if wanted and wanted[-1].bottom - wanted[-1].top > length:
+        top = min(max(0, _top(subject, length) - round(_HEADROOM * length)), height - length)
+    else:
+        top = _best_start(subject.rows, length, [(box.top, box.bottom) for box in wanted])
     return Box(0, top, width, top + length)
+
+
+def _top(subject: Subject, length: int) -> int:
+    """Of the largest object, or of another a little higher: a taller neighbour, or a loose head."""
+    lowest = subject.objects[0].top
+    top = min(box.top for box in subject.objects if box.top >= lowest - length / 2)
+    # A long string or mast would leave no room for what it belongs to.
+    thin = int((subject.rows[top:] >= _THIN * subject.rows[top:].max()).argmax())
+    return top + thin if thin > length / 2 else top
 
 
 def _best_start(counts: np.ndarray, length: int, spans: list[tuple[int, int]]) -> int:
@@ -104,12 +127,12 @@ def _around(boxes: list[Box]) -> Box:
     return Box(min(lefts), min(tops), max(rights), max(bottoms))
 
 
-def _objects(mask: np.ndarray, box: Box) -> list[Box]:
-    inside = mask[box.top : box.bottom, box.left : box.right]
+def _objects(saliency: np.ndarray, box: Box) -> list[Box]:
+    inside = saliency[box.top : box.bottom, box.left : box.right]
     step = int(np.ceil(np.sqrt(inside.size / _OBJECTS_AT_PIXELS)))
     if step > 1:
         inside = _block_maximum(_block_maximum(inside, step).T, step).T
-    stats = cv2.connectedComponentsWithStats(np.ascontiguousarray(inside), connectivity=8)[2][1:]
+    stats = cv2.connectedComponentsWithStats(binarise(inside), connectivity=8)[2][1:]
     stats = stats[np.argsort(-stats[:, cv2.CC_STAT_AREA], kind="stable")]
     stats = stats[stats[:, cv2.CC_STAT_AREA] >= _SPECK * stats[0, cv2.CC_STAT_AREA]]
     return [

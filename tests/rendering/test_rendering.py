@@ -17,6 +17,7 @@ from saliency_core.inputs.photos import Photo, decode_photo
 from saliency_core.inputs.tars import read_samples
 from saliency_core.models.base import Prediction
 from saliency_core.rendering import encoding, subject
+from saliency_core.rendering.cutout import cut_out
 from saliency_core.rendering.options import output_options
 from saliency_core.rendering.pictures import render_photo
 from saliency_core.rendering.results import SCHEMA
@@ -116,14 +117,24 @@ def test_a_crop_is_the_largest_and_keeps_a_subject_that_fits(size, parts, ratio)
         ([(40, 10, 80, 40), (80, 24, 89, 25), (0, 0, 1, 1)], (39, 0, 89, 50)),
         ([(0, 10, 30, 40), (75, 10, 95, 30)], (0, 0, 50, 50)),
         ([(0, 20, 100, 22), (70, 0, 100, 50)], (50, 0, 100, 50)),
-        ([(10, 10, 90, 40)], (25, 0, 75, 50)),
     ],
-    ids=["a thin tail outranks a speck", "the larger of two", "the heavy end", "the middle"],
+    ids=["a thin tail outranks a speck", "the larger of two", "the heavy end"],
 )
 def test_a_crop_where_not_everything_fits(parts, crop):
     saliency = blocks(100, 50, *parts)
     assert box(render(saliency).row, "crop") == crop
     assert box(render(saliency.T).row, "crop") == (crop[1], crop[0], crop[3], crop[2])
+
+
+def test_a_long_subject_keeps_its_middle_if_it_lies_and_its_top_if_it_stands():
+    saliency = blocks(100, 50, (10, 10, 90, 40))
+    assert box(render(saliency).row, "crop") == (25, 0, 75, 50)
+    assert box(render(saliency.T).row, "crop") == (0, 7, 50, 57)
+
+
+def test_a_head_that_the_map_parts_from_its_body_is_kept():
+    saliency = blocks(50, 120, (20, 10, 30, 20), (10, 22, 40, 115))
+    assert box(render(saliency).row, "crop") == (0, 7, 50, 57)
 
 
 def test_each_picture_is_what_its_name_says():
@@ -143,7 +154,21 @@ def test_each_picture_is_what_its_name_says():
     assert not cutout[~ndimage.binary_dilation(mask, iterations=3)].any()
     assert np.array_equal(alpha >= 128, mask > 0)
     assert ((alpha > 0) & (alpha < 255)).sum() > 400
-    assert np.array_equal(cutout[alpha > 0, :3], np.asarray(scene(400, 300))[alpha > 0])
+    inner = ndimage.binary_erosion(mask, iterations=3)
+    assert np.array_equal(cutout[inner, :3], np.asarray(scene(400, 300))[inner])
+
+
+def test_a_cutout_is_the_same_however_it_is_cut_into_strips():
+    saliency = (255 * ndimage.gaussian_filter(disc(900, 700).astype(float), 6)).astype(np.uint8)
+    rows = cut_out(np.asarray(scene(900, 700)), saliency, None)
+    assert np.array_equal(np.vstack([rows[top : top + 7] for top in range(0, 700, 7)]), rows[:])
+
+
+@pytest.mark.parametrize("profile", [b"", PROFILE, PROFILE * 300], ids=["none", "short", "long"])
+def test_our_jpeg_is_the_one_that_pillow_writes(profile):
+    pixels = np.asarray(scene(200, 120))[10:111, 30:131]
+    expected = saved(pixels, "JPEG", quality=95, icc_profile=profile, dpi=(300, 150))
+    assert encoding.encode_picture(pixels, "jpg", profile, (300, 150)) == expected
 
 
 def test_a_cutout_keeps_a_thin_part_solid():
