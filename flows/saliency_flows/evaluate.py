@@ -87,6 +87,7 @@ def evaluate(
         maps_without_mask=len(pairing.without_mask),
         empty_masks=totals.count("empty"),
         partly_ignored=int(np.count_nonzero(rows["ignored_share"].to_numpy())),
+        trimaps=int(rows["is_trimap"].to_numpy().sum()),
         false_alarm=totals.false_alarm(),
         groups={
             group: Group(images=totals.count(group), figures=totals.figures(group))
@@ -167,7 +168,7 @@ def _examples(
 
 
 def _example(row: dict[str, Any], pair: Pair, photo_url: str | None) -> Example:
-    saliency, (mask, ignored), _ = Fetched.of(pair).decode()
+    saliency, (mask, ignored, _), _ = Fetched.of(pair).decode()
     photo = None
     # The photo only illustrates, so one that cannot be read costs no score.
     with suppress(PictureError, MissingFile, Forbidden):

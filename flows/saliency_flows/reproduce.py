@@ -89,7 +89,8 @@ def reproduce(
     pairs = find_pairs(train).labelled(Labels.parse(foreground, ignore)).pairs
     test_sets = _test_sets(tests, foreground, ignore)
     if not unusual_masks:
-        check_masks(pairs)
+        for doubt in check_masks(pairs):
+            say(doubt)
         for test in test_sets:
             check_masks(test.pairing.pairs, may_be_empty=True)
     out = urls.absolute(out)

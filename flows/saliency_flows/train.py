@@ -82,8 +82,8 @@ def train(
     pairs = pairs_of(dataset, labels)
     given = None if validation is None else pairs_of(validation, labels)
     if not unusual_masks:
-        check_masks(pairs)
-        check_masks(given or [])
+        for doubt in check_masks(pairs) + check_masks(given or []):
+            say(doubt)
     chosen = TrainingSet.choose(pairs, given, recipe)
     recipe = recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
     with ExitStack() as stack:

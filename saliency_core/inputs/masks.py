@@ -17,11 +17,15 @@ from saliency_core.inputs.tones import (
     distance_from_shades,
     flat_pixels,
     is_cut_out,
+    unlike_neighbours,
 )
+
+TRIMAP_ADVICE = "Their 128 counts as background: if it means unlabelled, give --ignore 128."
 
 _NOISE = 32
 """Levels this near to black or to the brightest may be a lossy format's. No soft mask is as dim."""
 _FEW_COLOURS = 32
+_MANY_GREYS = 16
 _GREY = 0x010101
 _NAMED = 6
 
@@ -40,10 +44,16 @@ class Mask(NamedTuple):
     """True on the object, and never where `ignored` is."""
     ignored: np.ndarray | None = None
     """True where a pixel counts neither way. None if there is no such pixel."""
+    is_trimap: bool = False
+    """Whether it has a middle grey that the usual rule took for background."""
 
     def digest(self) -> str:
         """Equal for masks that give the same scores, however they were saved."""
-        bits = b"".join(np.packbits(part).tobytes() for part in self if part is not None)
+        bits = b"".join(
+            np.packbits(part).tobytes()
+            for part in (self.foreground, self.ignored)
+            if part is not None
+        )
         return hashlib.blake2b(
             str(self.foreground.shape).encode() + bits, digest_size=8
         ).hexdigest()
@@ -67,8 +77,10 @@ def decode_labelled(data: bytes, labels: Labels) -> Mask:
         if alpha is not None and picture.mode != "P":  # a palette's index says it all
             foreground &= alpha > 128
     else:
-        foreground = _usual_foreground(pixels if ignored is None else pixels.less(ignored), alpha)
-    return Mask(foreground if ignored is None else foreground & ~ignored, ignored)
+        pixels = pixels if ignored is None else pixels.less(ignored)
+        foreground = _usual_foreground(pixels, alpha)
+    is_trimap = not labels.foreground and alpha is None and pixels.is_trimap
+    return Mask(foreground if ignored is None else foreground & ~ignored, ignored, is_trimap)
 
 
 @dataclass(frozen=True)
@@ -107,6 +119,13 @@ class _Pixels:
         """The distinct values in rising order, and how many pixels have each."""
         return _counted(self.values)
 
+    @property
+    def is_trimap(self) -> bool:
+        """Black, middle grey and white, and nothing else."""
+        if self.coloured or len(self.used[0]) != 3:
+            return False
+        return _counted(self.levels)[0].tolist() in ([0, 127, 255], [0, 128, 255])
+
     def among(self, wanted: Values) -> np.ndarray:
         if self.jpeg and (wanted.colours or any(b - a < _NOISE / 2 for a, b in wanted.ranges)):
             raise AmbiguousMask("JPEG does not keep exact values", "Give a range, such as 129-255.")
@@ -119,7 +138,7 @@ class _Pixels:
             numbers, has_number = self.levels, self.jpeg | (colours % _GREY == 0)
         for first, last in wanted.ranges:
             found |= has_number & (numbers >= first) & (numbers <= last)
-            if self.one_bit and first <= 1 <= last:
+            if self.one_bit and first == 1:  # its white is 1 as much as 255
                 found |= numbers > 0
         return found
 
@@ -150,9 +169,9 @@ def _whole_numbers(values: np.ndarray) -> np.ndarray:
         raise AmbiguousMask("some values are not numbers", "Save it as whole numbers.")
     if np.array_equal(values, values.round()):
         return values.astype(np.int64)
-    if values.min() < -0.5:
+    if values.min() < -values.max() / 3:  # more than cubic resizing overshoots
         raise AmbiguousMask("it holds negative fractions", "Save it as whole numbers.")
-    return to_eight_bits(values)
+    return to_eight_bits(values.clip(0, 255 if values.max() > 128 else None))
 
 
 def _counted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -198,7 +217,11 @@ def _holds_labels(pixels: _Pixels) -> bool:
     (used, counts), peak = pixels.used, pixels.levels.max()
     if len(used) <= 2:
         return not (pixels.jpeg and used[0] > 0)
-    if pixels.jpeg or (pixels.values.dtype == np.uint8 and peak == 255 and len(used) > 128):
+    if pixels.jpeg:
+        return False
+    # An enlarged soft edge has flat steps too, but surrounds much white or has most levels.
+    most_greys = _MANY_GREYS if 4 * counts[-1] > counts[1:].sum() else 128
+    if used[-1] == 255 and len(used) > most_greys:
         return False
     if peak <= _NOISE:
         return True
@@ -206,21 +229,35 @@ def _holds_labels(pixels: _Pixels) -> bool:
         if distance_from_shades(used[:, None] >> np.array([16, 8, 0]) & 255).max() > 2:
             return True
     elif len(used) == 3:
-        return _has_third_label(pixels)
-    flat_values, flat_counts = _counted(pixels.values[flat_pixels(pixels.values)])
-    areas = flat_values[2 * flat_counts >= counts[np.searchsorted(used, flat_values)]]
-    return bool(2 * np.isin(used[1:-1], areas).sum() >= len(used) - 2)
+        return not pixels.is_trimap and _has_third_label(pixels)
+    return _are_patches(pixels) and not (peak > 255 - _NOISE and _is_staircase(pixels))
+
+
+def _are_patches(pixels: _Pixels) -> bool:
+    """Whether most values between the lowest and the highest fill areas, and not lines or dots."""
+    (used, counts), unlike = pixels.used, unlike_neighbours(pixels.values)
+    edges = unlike > 0
+    rims = np.bincount(np.searchsorted(used, pixels.values[edges]), unlike[edges], len(used))
+    # A square of 3 by 3 has 1.33 unlike neighbours a pixel, and a line has 2.
+    return bool((rims < 1.5 * counts)[1:-1].mean() >= 0.5)
+
+
+def _is_staircase(pixels: _Pixels) -> bool:
+    """Whether values border only on the next in order, as in a soft edge saved with few levels."""
+    ranks = np.searchsorted(pixels.used[0], pixels.values)
+    steps = np.abs(np.concatenate([np.diff(ranks, axis=axis).ravel() for axis in (0, 1)]))
+    return bool((steps[steps > 0] == 1).mean() > 0.9)
 
 
 def _has_third_label(pixels: _Pixels) -> bool:
-    """The middle of three values is a label, however thin, unless it only parts the other two."""
+    """The middle of three values is a label, however thin, but not as specks or as a step."""
     low, middle, high = (pixels.values == value for value in pixels.used[0])
-    if pixels.levels[middle][0] in (127, 128) and pixels.levels[high][0] == 255:
-        return False  # a trimap: the benchmarks' rule holds
     near_low, near_high = (
         cv2.dilate(part.view(np.uint8), np.ones((3, 3), np.uint8))[middle] for part in (low, high)
     )
-    return bool((near_low & near_high).mean() < 0.5)
+    return bool(
+        (near_low & near_high).mean() < 0.5 and unlike_neighbours(middle)[middle].mean() < 3
+    )
 
 
 def _labelled(pixels: _Pixels) -> np.ndarray:
@@ -229,6 +266,8 @@ def _labelled(pixels: _Pixels) -> np.ndarray:
         return pixels.values > 0
     if pixels.coloured and len(used) == 2 and light.any() and not light.all():
         return light  # as matplotlib saves a mask
+    if len(used) == 2 and used[0] <= _NOISE and 255 - _NOISE <= used[1] < 255:
+        return light  # in video's range
     if pixels.indices is not None and pixels.indices.min() == 0:
         return pixels.indices > 0
     raise AmbiguousMask(

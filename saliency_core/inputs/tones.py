@@ -27,12 +27,16 @@ def distance_from_shades(colours: np.ndarray) -> np.ndarray:
     return np.abs(colours - shades).max(axis=1)
 
 
+def unlike_neighbours(values: np.ndarray) -> np.ndarray:
+    """How many of each pixel's four neighbours differ from it."""
+    unlike = np.zeros(values.shape, np.uint8)
+    across, down = values[:, 1:] != values[:, :-1], values[1:] != values[:-1]
+    unlike[:, 1:] += across
+    unlike[:, :-1] += across
+    unlike[1:] += down
+    unlike[:-1] += down
+    return unlike
+
+
 def flat_pixels(values: np.ndarray) -> np.ndarray:
-    """True where a pixel equals its four neighbours."""
-    flat = np.ones(values.shape, bool)
-    across, down = values[:, 1:] == values[:, :-1], values[1:] == values[:-1]
-    flat[:, 1:] &= across
-    flat[:, :-1] &= across
-    flat[1:] &= down
-    flat[:-1] &= down
-    return flat
+    return unlike_neighbours(values) == 0

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
+from saliency_core.inputs.masks import TRIMAP_ADVICE
 from saliency_core.io.documents import FORMAT_VERSION
 from saliency_core.metrics.levels import LEVELS
 from saliency_core.metrics.totals import FIGURES, interval
@@ -39,6 +40,7 @@ class Evaluation(BaseModel):
     empty_masks: int = 0
     partly_ignored: int = 0
     """Masks in which `--ignore` left pixels out."""
+    trimaps: int = 0
     false_alarm: float | None = None
     groups: dict[str, Group] = {}
     resamples: int
@@ -98,6 +100,8 @@ class Evaluation(BaseModel):
             "Masks with ignored pixels, which count in no figure": self.partly_ignored,
         }
         notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
+        if self.trimaps:
+            notes.append(f"Trimaps: {self.trimaps:,}. {TRIMAP_ADVICE}")
         if self.empty_masks:
             notes.append(
                 f"Empty masks, which score 0 in F and IoU: {self.empty_masks:,}. "

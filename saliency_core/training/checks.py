@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, StorageError, UsageError
-from saliency_core.inputs.masks import AmbiguousMask, decode_labelled
+from saliency_core.inputs.masks import TRIMAP_ADVICE, AmbiguousMask, decode_labelled
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.tones import border, brightest_channel, flat_pixels
@@ -32,14 +32,14 @@ def check_writable(folder: urls.Location) -> None:
         files.remove(probe)
     except StorageError as error:
         cause = str(error).replace(urls.display(probe), urls.display(folder))
-        raise UsageError(f"The model could not be saved. {cause}") from None
+        raise UsageError(f"The model cannot be saved. {cause}") from None
     files.remove_empty(folder, up_to=existing)
 
 
-def check_masks(pairs: Sequence[Pair], may_be_empty: bool = False) -> None:
-    """Refuse a dataset if a sample of its masks looks wrong as a whole."""
+def check_masks(pairs: Sequence[Pair], may_be_empty: bool = False) -> list[str]:
+    """Refuse a dataset if a sample of its masks looks wrong as a whole. Returns lesser doubts."""
     if not pairs:
-        return
+        return []
     sample = heapq.nsmallest(_MASKS_READ, pairs, key=lambda pair: name_rank(pair.name))
     first = sample[0].mask
     where = urls.display(first.url.removesuffix(first.name).rstrip("/"))
@@ -73,11 +73,14 @@ def check_masks(pairs: Sequence[Pair], may_be_empty: bool = False) -> None:
                 f"{len(found)} of {read} masks read in {where}, such as {found[0]}, {what}. "
                 f"{_WAY_THROUGH}"
             )
+    return [f"There are trimaps in {where}. {TRIMAP_ADVICE}"] if "trimap" in looks.values() else []
 
 
 def _look(pair: Pair) -> str | Exception:
     try:
-        foreground, ignored = decode_labelled(files.read_bytes(pair.mask.url), pair.labels)
+        foreground, ignored, is_trimap = decode_labelled(
+            files.read_bytes(pair.mask.url), pair.labels
+        )
     except _UNREADABLE as error:
         return error.with_traceback(None)
     known = np.ones_like(foreground) if ignored is None else ~ignored
@@ -87,7 +90,7 @@ def _look(pair: Pair) -> str | Exception:
     # A close-up also reaches the frame, but covers no more of it than of the picture.
     if framing > max(0.75, share) * border(known).sum():
         return "inverted"
-    return "usual" if share else "empty"
+    return "empty" if not share else "trimap" if is_trimap else "usual"
 
 
 def _is_swapped(pair: Pair) -> bool:

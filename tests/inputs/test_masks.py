@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageFilter
+from skimage import data
 
-from pictures import disc, saved, scene
-from saliency_core.errors import PictureError
+from pictures import disc, opened, saved, scene
+from saliency_core.errors import PictureError, UsageError
+from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.maps import decode_map
-from saliency_core.inputs.masks import decode_mask
+from saliency_core.inputs.masks import decode_labelled, decode_mask
 from support import shared
 
 MASK = disc()
@@ -25,7 +29,41 @@ def coloured(background, foreground):
 
 
 HALVES = MASK * (1 + (np.arange(96) > 36))
+RIM = ~MASK & (np.asarray(Image.fromarray(WHITE).filter(ImageFilter.MaxFilter(3))) > 0)
+STRIPES = MASK * (1 + np.arange(96) // 6)
+VOC_COLOURS = [(0, 0, 0), (128, 0, 0), (128, 128, 128), *[(0, 64, 0)] * 252, (224, 224, 192)]
+
+
+def one_clear_pixel(pixels):
+    alpha = BLACK + 255
+    alpha[0, 0] = 0
+    return np.dstack([pixels, alpha])
+
+
+def numbered(*values, dtype=np.uint8):
+    """The background, the object's two halves, and perhaps its rim."""
+    return np.array(values, dtype)[HALVES + 3 * RIM * (len(values) > 3)]
+
+
 SAVED = {
+    "a low label beside a high one": saved(numbered(0, 1, 62)),
+    "a low label beside white": saved(numbered(0, 1, 255)),
+    "labels spread over the range": saved(numbered(0, 85, 170)),
+    "labels in rgb": saved(np.dstack([numbered(0, 2, 200)] * 3)),
+    "labels in 16 bits": saved(numbered(0, 7, 26001, dtype=np.uint16)),
+    "labels as floats": saved(numbered(0, 1, 62, dtype=np.float32), "TIFF"),
+    "many labels": saved((STRIPES * 20).astype(np.uint8)),
+    "a thin label": saved(np.where(MASK & (np.arange(96) == 30), 1, WHITE // 3).astype(np.uint8)),
+    "shades of red as labels": saved(np.dstack([numbered(0, 64, 192), BLACK, BLACK])),
+    "specks of 1": saved(np.maximum(WHITE, np.arange(64 * 96).reshape(64, 96) % 37 == 0)),
+    "a trimap": saved(WHITE + RIM * np.uint8(128)),
+    "one clear pixel": saved(one_clear_pixel(WHITE)),
+    "labels on a clear ground": saved(np.dstack([numbered(0, 90, 200), BLACK, BLACK, WHITE])),
+    "a faint alpha": saved(np.dstack([BLACK + 255, MASK * np.uint8(100)])),
+    "jpeg saved again as png": saved(opened(saved(WHITE, "JPEG", quality=90))),
+    "fine jpeg saved again as png": saved(opened(saved(WHITE, "JPEG", quality=100))),
+    "red jpeg": saved(np.dstack([WHITE, BLACK, BLACK]), "JPEG", quality=95, subsampling=0),
+    "greys that stop short of black and white": saved(numbered(16, 235, 235)),
     "0/255": saved(WHITE),
     "0/1": saved(MASK.astype(np.uint8)),
     "0/128": saved(MASK * np.uint8(128)),
@@ -82,14 +120,101 @@ def test_empty_and_full_masks(mode):
     assert decode_mask(saved(Image.fromarray(BLACK + 255).convert(mode))).all()
 
 
-@pytest.mark.parametrize(
-    "data",
-    [saved(coloured((255, 255, 255), (255, 0, 0))), saved(MASK.astype(np.uint8), "JPEG")],
-    ids=["red on white", "0/1 as jpeg"],
-)
-def test_an_ambiguous_mask_is_refused(data):
+def test_a_soft_edge_with_few_steps_is_no_set_of_labels():
+    for factor in (2, 4):
+        stepped = np.asarray(Image.fromarray(disc(384, 256) * np.uint8(255)).reduce(factor))
+        assert np.array_equal(decode_mask(saved(stepped)), stepped > 128)
+
+
+def test_a_wide_soft_edge_in_four_bits_is_no_set_of_labels():
+    wide = Image.fromarray(disc(384, 256) * np.uint8(255)).filter(ImageFilter.GaussianBlur(5))
+    posterised = np.asarray(wide) // 16 * 17
+    assert np.array_equal(decode_mask(saved(posterised)), posterised > 128)
+
+
+def test_an_enlarged_soft_edge_is_no_set_of_labels():
+    enlarged = SOFT.repeat(8, 0).repeat(8, 1)
+    assert np.array_equal(decode_mask(saved(enlarged)), enlarged > 128)
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(60, np.uint8), (250, np.uint8), (900, np.uint16)])
+def test_many_small_objects_are_all_kept(count, dtype):
+    cells = np.kron(np.arange(1, count + 1).reshape(10, -1), np.pad(np.ones((3, 3)), 1))
+    assert np.array_equal(decode_mask(saved(cells.astype(dtype))), cells > 0)
+
+
+def test_a_clear_pixel_does_not_fill_an_empty_mask():
+    assert not decode_mask(saved(one_clear_pixel(BLACK))).any()
+
+
+BLURRED_LABELS = Image.fromarray(numbered(0, 60, 200)).filter(ImageFilter.GaussianBlur(0.6))
+AMBIGUOUS = {
+    "red on white": saved(coloured((255, 255, 255), (255, 0, 0))),
+    "0/1 as jpeg": saved(MASK.astype(np.uint8), "JPEG"),
+    "1/2/3": saved(numbered(2, 1, 1, 3)),
+    "1/2": saved(numbered(2, 1, 1)),
+    "only 2": saved(BLACK + 2),
+    "a class and void": saved(numbered(1, 255, 255)),
+    "classes with no 0": saved(numbered(7, 26, 200)),
+    "1/2/3 with a palette": saved(palette(numbered(2, 1, 1, 3), VOC_COLOURS)),
+    "colours with no black": saved(np.uint8([(70, 70, 70), (220, 20, 60), (0, 0, 142)])[HALVES]),
+    "void as -1": saved(numbered(0, 1, 1, -1, dtype=np.int32), "TIFF"),
+    "NaN": saved(numbered(0, 1, 1, np.nan, dtype=np.float32), "TIFF"),
+    "labels with soft edges": saved(BLURRED_LABELS),
+    "black and clear grounds": saved(
+        np.dstack([WHITE, np.where(np.arange(96) > 80, 0, BLACK + 255)])
+    ),
+    "a photo": saved(data.chelsea()),
+    "a grey photo": saved(data.coins(), "JPEG"),
+}
+
+
+@pytest.mark.parametrize("form", AMBIGUOUS)
+def test_an_ambiguous_mask_is_refused(form):
     with pytest.raises(PictureError, match="Ambiguous"):
-        decode_mask(data)
+        decode_mask(AMBIGUOUS[form])
+
+
+IN_COLOUR = np.uint8(VOC_COLOURS)[numbered(0, 1, 2, 255)]
+NAMED = {
+    "pets": (saved(numbered(2, 1, 1, 3)), 1, 3),
+    "void in grey": (saved(numbered(0, 13, 13, 255)), None, "255"),
+    "void in a palette": (saved(palette(numbered(0, 1, 2, 255), VOC_COLOURS)), [1, 2], [255]),
+    "void in colour": (saved(IN_COLOUR), "#800000, 128", "#E0E0C0"),
+    "a palette of greys": (
+        saved(Image.fromarray(numbered(0, 255, 255, 128)).quantize()),
+        None,
+        128,
+    ),
+    "negative void": (saved(numbered(0, 1, 300, -1, dtype=np.int32), "TIFF"), None, -1),
+    "ignoring comes first": (saved(numbered(0, 9, 200, 255)), "1-255", 255),
+}
+
+
+@pytest.mark.parametrize("form", NAMED)
+def test_values_can_be_named(form):
+    file, foreground, ignore = NAMED[form]
+    mask = decode_labelled(file, Labels.parse(foreground, ignore))
+    assert np.array_equal(mask.foreground, MASK)
+    assert np.array_equal(mask.ignored, RIM)
+
+
+def test_a_black_object_can_be_named_but_no_exact_value_in_a_jpeg():
+    for file in (saved(~MASK), saved(255 - WHITE, "JPEG")):
+        assert np.array_equal(decode_labelled(file, Labels.parse("0-127")).foreground, MASK)
+    with pytest.raises(PictureError, match="Give a range"):
+        decode_labelled(saved(WHITE, "JPEG"), Labels.parse(255))
+
+
+@pytest.mark.parametrize("text", ["", "cat", "1.5", "9-3", "1,,2", "#fff", True])
+def test_values_that_make_no_sense_are_refused(text):
+    with pytest.raises(UsageError, match="foreground takes numbers"):
+        Labels.parse(text)
+
+
+@given(st.lists(st.integers(1, 254), min_size=16, max_size=16))
+def test_no_label_is_lost_whatever_its_number(numbers):
+    assert np.array_equal(decode_mask(saved(np.uint8([0, *numbers])[STRIPES])), MASK)
 
 
 @pytest.mark.parametrize("dataset", ["sod", "duts-val", "ecssd"])
@@ -106,6 +231,10 @@ MAPS = {
     "palette": saved(palette(255 - DIM, [(255 - level,) * 3 for level in range(256)])),
     "16-bit": saved(DIM * np.uint16(257)),
     "float": saved(DIM.astype(np.float32) / 255, "TIFF"),
+    "float in 0-255": saved(DIM.astype(np.float32), "TIFF"),
+    "float with overshoot": saved(np.where(DIM, DIM / 255, -0.01).astype(np.float32), "TIFF"),
+    "red": saved(np.dstack([DIM, BLACK, BLACK])),
+    "one clear pixel": saved(one_clear_pixel(DIM)),
     "cut-out": saved(np.dstack([np.asarray(scene()), DIM])),
 }
 

@@ -36,6 +36,13 @@ def test_the_benchmarks_layouts(tmp_path, images, masks):
     assert (pairing.without_mask, pairing.without_image) == (["alone.jpg"], ["spare.png"])
 
 
+def test_a_voc_or_cvat_export_has_its_masks_in_segmentation_class(tmp_path):
+    others = ["Annotations/x.xml", "ImageSets/default.txt", "SegmentationObject/x.png"]
+    write_files(tmp_path, ["JPEGImages/x.jpg", "SegmentationClass/x.png", *others])
+    (pair,) = find_pairs(tmp_path).pairs
+    assert pair.mask.url == str(tmp_path / "SegmentationClass/x.png")
+
+
 @pytest.mark.parametrize("masks", ["images", "masks"])
 @pytest.mark.parametrize("suffix", ["_mask", "_mask.png"])
 def test_a_mask_suffix(tmp_path, masks, suffix):

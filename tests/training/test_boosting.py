@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,22 @@ def test_the_row_budget_holds_and_rows_keep_their_labels():
     assert (drawn.labels == SHARES[leaves]).all()
     assert (drawn.rows[:, ::2] == harf_nodes(FIVE_LEAVES.parent, 2, 8)[leaves]).all()
     assert np.ptp(drawn.rows[:, 1]) > 450
+
+
+@pytest.mark.parametrize("recipe", ["default", "harf1-paper"])
+def test_leaves_that_are_ignored_give_no_rows(recipe):
+    partly, wholly = sample(0), sample(1)
+    partly.areas, wholly.areas = partly.areas * [0, 1, 0, 0, 1], wholly.areas * 0
+    drawn = draw_table([partly, wholly], ["node"], load_recipe(recipe), 300)
+    assert drawn.rows[:, 0].tolist() == [1, 4]
+
+
+def test_on_macos_one_thread_grows_the_same_trees(monkeypatch):
+    expected = to_forest(boosted("cross-entropy", trees=5))
+    monkeypatch.setattr(sys, "platform", "darwin")
+    booster = boosted("cross-entropy", trees=5)
+    assert booster.params["num_threads"] == 1
+    assert np.array_equal(to_forest(booster).number, expected.number)
 
 
 def test_the_papers_regressor_takes_majority_labels_of_pure_regions():

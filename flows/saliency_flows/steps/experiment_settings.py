@@ -16,6 +16,7 @@ from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.training.checks import check_masks
+from saliency_flows.console import say
 
 Place = Annotated[str, Field(min_length=1)]
 MaskValues = StrictInt | str | list[StrictInt | str] | None
@@ -105,7 +106,8 @@ class Experiment:
         train = self.train_set
         for given, pairing in ((train, self.train), (train and train.validation, self.validation)):
             if train and given and pairing and not (given.unusual_masks or train.unusual_masks):
-                check_masks(pairing.pairs)
+                for doubt in check_masks(pairing.pairs):
+                    say(doubt)
         for name, pairing in self.tests.items():
             if not self.test_sets[name].unusual_masks:
                 check_masks(pairing.pairs, may_be_empty=True)

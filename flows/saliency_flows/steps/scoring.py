@@ -64,4 +64,4 @@ class _Scoring(ModelJob[Sequence[Pair], Totals]):
             mask = decode_labelled(files.read_bytes(pair.mask.url), pair.labels)
         if mask.foreground.shape != saliency.shape:
             raise PictureError("Mask of another size.")
-        return score_photo(cv2.convertScaleAbs(saliency, alpha=255), *mask)
+        return score_photo(cv2.convertScaleAbs(saliency, alpha=255), mask.foreground, mask.ignored)

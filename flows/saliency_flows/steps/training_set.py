@@ -82,7 +82,8 @@ class TrainingSet:
             except (PictureError, MissingFile, Forbidden) as error:
                 problems[pair.name] = f"Bad mask: {error}"
                 return []
-            return list(samples_of(pair.name, features.read(f"{role}/{pair.name}", None), *mask))
+            arrays = features.read(f"{role}/{pair.name}", None)
+            return list(samples_of(pair.name, arrays, mask.foreground, mask.ignored))
 
         self._require_enough()
         members = self.roles[role]

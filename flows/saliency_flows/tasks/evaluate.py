@@ -78,7 +78,7 @@ class ScoreJob(Job[Sequence[Pair], Scored]):
             try:
                 with work.guard(name):
                     saliency, mask, resized = fetched.decode()
-                    scores = score_photo(saliency, *mask)
+                    scores = score_photo(saliency, mask.foreground, mask.ignored)
             except PictureError as error:
                 failures.append((name, str(error)))
             else:
@@ -120,4 +120,5 @@ def _row(name: str, photo: PhotoScores, mask: Mask, resized: bool) -> dict[str, 
         "resized": resized,
         "mask_digest": mask.digest(),
         "ignored_share": 0.0 if mask.ignored is None else float(mask.ignored.mean()),
+        "is_trimap": mask.is_trimap,
     }
