@@ -8,6 +8,7 @@ from typing import NamedTuple
 from saliency_core.errors import UsageError
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.labels import Given, Labels
+from saliency_core.inputs.mask_checks import check_masks
 from saliency_core.inputs.pairs import Pair, Pairing, find_pairs, locate_dataset, pairs_with_ucm2
 from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import batched
@@ -28,7 +29,6 @@ from saliency_core.reports.evaluation_files import (
     write_comparison,
 )
 from saliency_core.reports.evaluation_tables import as_markdown
-from saliency_core.training.checks import check_masks
 from saliency_core.training.fitting import fit
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say

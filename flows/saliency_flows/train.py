@@ -11,11 +11,12 @@ from saliency_core.errors import UsageError
 from saliency_core.features.device import resolve_device
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.labels import Given, Labels
+from saliency_core.inputs.mask_checks import check_masks
 from saliency_core.inputs.pairs import Pair
 from saliency_core.io import urls
 from saliency_core.models.storage import check_destination, save_model
 from saliency_core.recipes.recipe import Recipe, load_recipe
-from saliency_core.training.checks import check_masks, check_writable
+from saliency_core.training.destination import check_writable
 from saliency_core.training.fitting import Progress, fit
 from saliency_core.training.memory import release_freed_memory
 from saliency_flows.cluster.handle import Cluster

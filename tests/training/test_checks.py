@@ -6,8 +6,8 @@ from PIL import Image
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.labels import Labels
+from saliency_core.inputs.mask_checks import check_masks
 from saliency_core.inputs.pairs import find_pairs
-from saliency_core.training.checks import check_masks
 from services import TESTS, Command, saliency, wait_until
 from support import copy_pairs, shared
 

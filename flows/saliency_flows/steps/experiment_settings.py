@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictInt, field_validator, model_validator
 
 from saliency_core.inputs.labels import Labels
+from saliency_core.inputs.mask_checks import check_masks
 from saliency_core.inputs.pairs import Pairing, find_pairs, pairs_with_ucm2
 from saliency_core.inputs.sources import list_inputs
 from saliency_core.io import urls
@@ -15,7 +16,6 @@ from saliency_core.io.settings import Settings, load_toml
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
 from saliency_core.rendering.options import OutputOptions
-from saliency_core.training.checks import check_masks
 from saliency_flows.console import say
 
 Place = Annotated[str, Field(min_length=1)]

@@ -1,46 +1,29 @@
-"""Mistakes that would waste a training, found before it starts."""
+"""Mistakes in a dataset that would waste a training, found before it starts."""
 
-import heapq
-import secrets
+import random
 from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
-from saliency_core.errors import Forbidden, MissingFile, PictureError, StorageError, UsageError
+from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.inputs.masks import TRIMAP_ADVICE, AmbiguousMask, decode_labelled
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.tones import border, brightest_channel, flat_pixels
 from saliency_core.io import files, urls
 from saliency_core.io.batches import overlapped
-from saliency_core.models.selection import name_rank
 
 _MASKS_READ, _PHOTOS_READ = 100, 12
 _UNREADABLE = (PictureError, MissingFile, Forbidden)  # training names these by itself
 _WAY_THROUGH = "If they are as you mean them, give --unusual-masks (unusual_masks = true in TOML)."
 
 
-def check_writable(folder: urls.Location) -> None:
-    """Write a file there, and leave nothing."""
-    folder = existing = urls.absolute(folder)
-    probe = urls.join(folder, f".saliency-{secrets.token_hex(8)}.partial")
-    try:
-        while urls.is_local(existing) and not files.exists(existing):
-            existing = urls.parent(existing)
-        files.write_bytes(probe, b"")
-        files.remove(probe)
-    except StorageError as error:
-        cause = str(error).replace(urls.display(probe), urls.display(folder))
-        raise UsageError(f"The model cannot be saved. {cause}") from None
-    files.remove_empty(folder, up_to=existing)
-
-
 def check_masks(pairs: Sequence[Pair], may_be_empty: bool = False) -> list[str]:
     """Refuse a dataset if a sample of its masks looks wrong as a whole. Returns lesser doubts."""
     if not pairs:
         return []
-    sample = heapq.nsmallest(_MASKS_READ, pairs, key=lambda pair: name_rank(pair.name))
+    sample = random.Random(0).sample(pairs, min(_MASKS_READ, len(pairs)))
     first = sample[0].mask
     where = urls.display(first.url.removesuffix(first.name).rstrip("/"))
     swapped = list(overlapped(_is_swapped, sample[:_PHOTOS_READ], first.url))
