@@ -3,7 +3,6 @@
 import functools
 import io
 import mmap
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,8 +32,6 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _TOO_LARGE = f"Too large: the limit is {MAX_PIXELS // 1_000_000} megapixels."
-_CUT_JPEG = "Truncated or damaged: the JPEG ends before its last pixels."
-_DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3]\x00[\x0b\x11][\x09-\x10]")
 _LARGEST_PNG_METADATA = 64 << 20
 _LARGE_PIXELS = 1 << 24
 _USED_TAGS = [
@@ -80,7 +77,7 @@ def decode(data: bytes, preview: int | None = None) -> Stored:
                 if opened.format in ("JPEG", "MPO"):
                     if mended := jpeg.with_end_marker(data, opened):
                         return _load(Image.open(io.BytesIO(mended)), mended, preview)
-                    raise PictureError(_CUT_JPEG) from None
+                    raise PictureError(jpeg.CUT_SHORT) from None
                 if opened.format != "TIFF":
                     raise
             opened = tiff.Tiff(io.BytesIO(data))  # It knows more kinds of compression.
@@ -200,18 +197,19 @@ def _open(file: IO[bytes]) -> Image.Image | tiff.Tiff:
             opened = Image.open(file, formats=_formats())
         except UnidentifiedImageError:
             file.seek(0)
-            if head.startswith(b"\xff\xd8") and _DEEP_JPEG.search(file.read()):
-                raise PictureError("Unsupported format: a JPEG of more than 8 bits.") from None
-            if not head.startswith(containers.PNG_SIGNATURE):
+            if head.startswith(containers.PNG_SIGNATURE):
+                mended = containers.without_broken_metadata(file.read())
+                opened = Image.open(io.BytesIO(mended), formats=["PNG"])
+            elif not (head.startswith(jpeg.START) and (opened := jpeg.deep_header(file.read()))):
                 raise
-            mended = containers.without_broken_metadata(file.read())
-            opened = Image.open(io.BytesIO(mended), formats=["PNG"])
     _check_size(opened.size)
     return opened
 
 
 def _load(picture: Any, data: bytes, preview: int | None) -> Stored:
     is_jpeg = picture.format in ("JPEG", "MPO")
+    if is_jpeg and "bits" in picture.info:
+        return Stored(jpeg.deep_picture(data, picture), orientation_of(picture))
     if preview:
         picture.draft(None, (preview, preview))
     if is_jpeg:  # Arithmetic coding cannot be decoded in pieces.
@@ -221,7 +219,7 @@ def _load(picture: Any, data: bytes, preview: int | None) -> Stored:
     memory = _lend_memory(picture)
     picture.load()
     if is_jpeg and not preview and jpeg.ends_early(data, picture):
-        raise PictureError(_CUT_JPEG)
+        raise PictureError(jpeg.CUT_SHORT)
     orientation = orientation_of(picture)
     if picture.format == "PNG":
         picture.info |= containers.png_info(data)

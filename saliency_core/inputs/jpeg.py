@@ -1,4 +1,4 @@
-"""Telling a whole JPEG from one that was cut short, which its decoder does not."""
+"""The JPEGs that Pillow misjudges: cut short, without an end marker, or of more than 8 bits."""
 
 import io
 import re
@@ -7,9 +7,12 @@ import zlib
 import numpy as np
 from PIL import Image
 
+from saliency_core.errors import PictureError
 from saliency_core.inputs.strips import strips
 
-END = b"\xff\xd9"
+START, END = b"\xff\xd8", b"\xff\xd9"
+CUT_SHORT = "Truncated or damaged: the JPEG ends before its last pixels."
+_DEEP_FRAME = re.compile(rb"\xff[\xc1-\xc3]\x00[\x0b\x11]([\x09-\x10])")
 _NOISE = bytes((90 + 167 * index) % 255 for index in range(255))
 """No marker, and unlike the zeros that a decoder makes up when it runs out."""
 _MORE = _NOISE + b"".join(bytes([0xFF, restart]) + _NOISE for restart in range(0xD0, 0xD8))
@@ -35,6 +38,29 @@ def ends_early(data: bytes, picture: Image.Image) -> bool:
     if not np.isin(corner, (127, 128)).all():
         return False
     return _wants_more(data.rpartition(END)[0] or data)
+
+
+def deep_header(data: bytes) -> Image.Image | None:
+    """The size and the metadata of a JPEG of 9 to 16 bits, which Pillow reads if told it has 8."""
+    frame = _DEEP_FRAME.search(data)
+    if not frame:
+        return None
+    header = Image.open(io.BytesIO(data[: frame.start(1)] + b"\x08" + data[frame.end(1) :]))
+    header.info["bits"] = ord(frame[1])
+    return header
+
+
+def deep_picture(data: bytes, header: Image.Image) -> Image.Image:
+    from imagecodecs import jpeg8_decode
+
+    if not data.rstrip(b"\0").endswith(END):
+        raise PictureError(CUT_SHORT)
+    samples = jpeg8_decode(data)
+    if samples.ndim == 3:
+        samples = (samples >> (header.info["bits"] - 8)).astype(np.uint8)
+    picture = Image.fromarray(samples)
+    picture.format, picture.info = header.format, header.info
+    return picture
 
 
 def _wants_more(body: bytes) -> bool:

@@ -38,6 +38,7 @@ def suits_pillow(tags: Any) -> bool:
     colours = tags.get(_TAG.PhotometricInterpretation)
     return (
         not tags.get(_TAG.NewSubfileType, 0) & 1
+        and (colours is not None or bits == 1)
         and tags.get(_TAG.SampleFormat, (1,))[0] == 1
         and (tags.get(_TAG.PlanarConfiguration, 1) == 1 or tags.get(_TAG.SamplesPerPixel, 1) == 1)
         and (bits <= 8 or (bits == 16 and colours in (_RGB, _CMYK)))
@@ -68,6 +69,8 @@ class Tiff:
         self._page = next((page for page in pages if not page.is_reduced), pages.first)
         self.size = (self._page.imagewidth, self._page.imagelength)
         self.orientation = int(self._page.tags.valueof(_TAG.Orientation, 1))
+        if _TAG.PhotometricInterpretation not in self._page.tags and self._page.bitspersample != 1:
+            self._page.photometric = _BLACK_IS_ZERO  # Both libraries would guess a negative.
         if not all(self.size):
             raise ValueError("the TIFF header cannot be read")
 
@@ -102,17 +105,20 @@ class Tiff:
             picture = picture.convert("RGBA")
         picture.format = "TIFF"
         picture.info["icc_profile"] = page.tags.valueof(_TAG.InterColorProfile)
-        if page.photometric == _RGB:
-            picture.info["deep_colour"] = samples.itemsize > 1
+        picture.info["deep_colour"] = samples.itemsize > 1 and self._is_rgb(bool(kind))
         if _TAG.XResolution in page.tags and page.resolutionunit in (2, 3):
             picture.info["dpi"] = page.get_resolution("inch")
         return picture
 
+    def _is_rgb(self, has_alpha: bool) -> bool:
+        """Scientific programs call any number of bands grey."""
+        page = self._page
+        return page.photometric in (_RGB, _BLACK_IS_ZERO) and page.samplesperpixel - has_alpha >= 3
+
     def _colours(self, samples: np.ndarray, has_alpha: bool) -> Image.Image:
         page, first = self._page, samples[..., 0]
         mode = _COLOUR_MODES.get(page.photometric)
-        several_bands = page.photometric == _BLACK_IS_ZERO and samples.shape[2] - has_alpha >= 3
-        if several_bands or (mode == "YCbCr" and page.compression in _JPEG):
+        if self._is_rgb(has_alpha) or (mode == "YCbCr" and page.compression in _JPEG):
             mode = "RGB"
         if mode:
             values = self._bytes(samples[..., : Image.getmodebands(mode)])
@@ -142,8 +148,10 @@ class Tiff:
 
     def _bytes(self, values: np.ndarray) -> np.ndarray:
         bits = self._page.bitspersample
-        if values.dtype.kind not in "ub" or not isinstance(bits, int):
+        if values.dtype.kind not in "uib" or not isinstance(bits, int):
             return to_eight_bits(values)
+        if values.dtype.kind == "i":
+            values, bits = values.clip(0), bits - 1
         if bits < 8:
             return values.astype(np.uint8) * np.uint8(255 // (2**bits - 1))
         return values if bits == 8 else (values >> (bits - 8)).astype(np.uint8)

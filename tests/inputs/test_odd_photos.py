@@ -100,6 +100,7 @@ def odd_photos():
         "rgb10_in_16.tif": tiff(deep(CUP, 10)),
         "rgb12_in_16_planar.tif": tiff(deep(CUP, 12), planar=True),
         "rgb12.tif": tiff(deep(CUP, 12), bitspersample=12),
+        "signed_bands.tif": tiff(deep(CUP, 12, np.int16), "minisblack", planar=True),
         "rgb32.tif": tiff(deep(CUP, 32, np.uint32)),
         "half_float.tif": tiff((CUP / 255).astype(np.float16)),
         "double.tif": tiff(CUP / 255, compression="zlib", predictor=True),
@@ -119,6 +120,7 @@ def odd_photos():
         "progressive.jpg": PROGRESSIVE[:-2],
         "restarts.jpg": RESTARTS[:-2],
         "padded.jpg": JPEG + bytes(999),
+        "rgb12.jpg": bytes(imagecodecs.jpeg8_encode(deep(CUP, 12), 95, bitspersample=12)),
         "long_xmp.png": saved(CUP, pnginfo=text),
         "wrong_checksum.png": png(CUP, checksum=1),
         "rgb10_in_16.png": png(deep(CUP, 10)),
@@ -144,6 +146,7 @@ def odd_photos():
             deep(np.dstack([GREY, solid[..., 3]])), "minisblack", extrasamples=[2]
         ),
         "palette_of_bytes.tif": tiff(GREY, "palette", colormap=ramp),
+        "untagged.tif": tiff(GREY, "minisblack").replace(b"\x06\x01\x03\0", b"\x07\x01\x03\0", 1),
         "grey12_in_16.png": png(deep(GREY, 12)),
     }
     photos = {name: (data, CUP) for name, data in in_colour.items()}
@@ -166,6 +169,7 @@ CUT = {
     "cut_then_zeros.jpg": JPEG[:-900] + bytes(9000),
     "cut_in_last_scan.jpg": PROGRESSIVE[:-50],
     "cut_between_scans.jpg": PROGRESSIVE[: PROGRESSIVE.rindex(b"\xff\xc4")],
+    "cut12.jpg": PHOTOS["rgb12.jpg"][0][:-500],
     "cut_planar.tif": PHOTOS["rgb16_planar.tif"][0][:-100],
     "cut_tiles.tif": PHOTOS["planar_tiles.tif"][0][:-2000],
     "cut_lzw.tif": PHOTOS["planar_lzw.tif"][0][:-100],
@@ -217,6 +221,14 @@ def test_labels_and_floats_are_opened_as_they_are(dtype, order):
     values = np.array([[0, 1, 62], [300, -7 * (dtype[0] != "u"), 2.5]]).astype(dtype)
     data = tiff(values, "minisblack", byteorder=order, compression="lzw")
     assert np.array_equal(decoding.open_picture(data), values)
+
+
+def test_a_heic_is_cut_to_its_crop_box():
+    data = saved(CUP[:95, :143], "HEIF", quality=95)
+    start = data.index(b"clap") + 4
+    data = data[:start] + struct.pack(">8i", 96, 1, 64, 1, 0, 1, 0, 1) + data[start + 32 :]
+    assert decoding.displayed_size(io.BytesIO(data)) == (96, 64)
+    assert np.abs(decode_photo(data).pixels - CUP[16:80, 24:120].astype(int)).mean() < 4
 
 
 def test_gamma_is_not_applied_to_a_mask():
