@@ -11,7 +11,6 @@ import io
 import statistics
 import sys
 import time
-import tracemalloc
 from itertools import cycle
 
 import cv2
@@ -82,19 +81,15 @@ def around_the_model(jpeg, prediction, save):
 
 
 def measure_costs(pairs):
-    print("Decoding, the row and the pictures (memory: arrays and files, without Pillow's copy)")
+    print("Decoding, the row and the pictures")
     for width, height, repeats in (400, 300, 50), (4000, 3000, 3), (8660, 5774, 1):
         jpeg = by_pillow(mosaic(pairs, width, height), "JPEG", quality=90)
         prediction = Prediction(soft_map(pairs, width, height))
         for save in "map", "map,mask,cutout,crop":
             seconds, _ = timed(repeats, around_the_model, jpeg, prediction, save)
-            tracemalloc.start()
-            around_the_model(jpeg, prediction, save)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
             print(
                 f"  {width}x{height} {save}: {1e3 * seconds:.1f} ms, "
-                f"{1e9 * seconds / (width * height):.0f} ms a megapixel, {peak / 1e6:.0f} MB"
+                f"{1e9 * seconds / (width * height):.0f} ms a megapixel"
             )
 
 
