@@ -5,5 +5,5 @@ from saliency_flows.cluster.jobs import Work
 
 
 class InProcess(Cluster):
-    def run(self, job, shards, total, **_):
-        return (job.run(shard, Work(job)) for shard in shards)
+    def _start(self, job, shards, *_):
+        return "cpu, in this process", ((x, x.job.run(x.shard, Work())) for x in shards if x)

@@ -12,12 +12,12 @@ import time
 from itertools import cycle, islice
 
 import psutil
+from saliency_flows.cluster.sites import WORKER_ENVIRONMENT
 from scale import peak_megabytes
 
 from saliency_core import load_model
 from saliency_core.inputs.sources import list_inputs
 from saliency_flows.cluster.handle import Cluster
-from saliency_flows.cluster.sites import WORKER_ENVIRONMENT
 from saliency_flows.predict import predict
 
 

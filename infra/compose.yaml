@@ -23,7 +23,11 @@ x-worker: &worker
     # Passed on only where they are set.
     AWS_ACCESS_KEY_ID:
     AWS_SECRET_ACCESS_KEY:
+    AWS_SESSION_TOKEN:
+    AWS_REGION:
+    AWS_DEFAULT_REGION:
     AWS_ENDPOINT_URL:
+    FSSPEC_S3:
     SALIENCY_WEIGHTS:
   depends_on: [scheduler]
 

@@ -5,11 +5,10 @@ import tarfile
 from functools import cache
 from pathlib import Path
 
-import pyarrow.parquet as pq
 from PIL import Image
 from skimage import data
 
-from saliency_core.io import files
+from saliency_core.rendering.results import read_results
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.cluster.jobs import Work
 
@@ -20,8 +19,8 @@ class InProcess(Cluster):
     def shard_size(self, job, total):
         return 3
 
-    def run(self, job, shards, total, **_):
-        return (job.run(shard, Work(job)) for shard in shards)
+    def _start(self, job, shards, *_):
+        return "cpu, in this process", ((x, x.job.run(x.shard, Work())) for x in shards if x)
 
 
 @cache
@@ -62,7 +61,7 @@ def tar_of(members):
 def outputs(out):
     """Every picture and tar below an output folder, half-written ones included."""
     paths = {path.relative_to(out).as_posix(): path for path in out.rglob("*") if path.is_file()}
-    ours = (".saliency/", "results/results.parquet", "report.html")
+    ours = (".saliency/", "results/results", "report.html")
     return {name: path.read_bytes() for name, path in paths.items() if not name.startswith(ours)}
 
 
@@ -74,9 +73,7 @@ def identities(out):
 
 
 def rows(out):
-    table = pq.read_table(
-        io.BytesIO(files.read_bytes(f"{out}/results/results.parquet"))
-    ).to_pylist()
+    table = [row for batch in read_results(out) for row in batch.to_pylist()]
     by_path = {row["path"]: row for row in table}
     assert len(by_path) == len(table)
     return by_path

@@ -15,11 +15,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from saliency_flows.cluster.tether import Tether
+from saliency_flows.cluster.children import ChildProcess
 from support import require
 
 BIN = Path(sys.executable).parent
 TESTS = Path(__file__).parent
+PRETEND_GPU = {"PYTHONPATH": f"{TESTS / 'pretend_gpu'}{os.pathsep}{TESTS}"}
 _MARK = "SALIENCY_TEST_FAMILY"
 
 
@@ -46,7 +47,7 @@ def listening(port):
 
 def service(command, env=None):
     scratch = Path(tempfile.mkdtemp(prefix="saliency-test-"))
-    return Tether(str(command[0]), [str(part) for part in command], scratch=scratch, env=env)
+    return ChildProcess(str(command[0]), [str(part) for part in command], scratch=scratch, env=env)
 
 
 class Command:

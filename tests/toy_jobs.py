@@ -10,8 +10,8 @@ from pathlib import Path
 
 from distributed import get_worker
 
-from saliency_core.errors import PictureError, SaliencyError
-from saliency_flows.cluster.jobs import Job
+from saliency_core.errors import DeviceLost, PictureError, SaliencyError
+from saliency_flows.cluster.jobs import FirstStep, Job, PhotoJob
 
 
 def misbehave(name, step):
@@ -22,6 +22,13 @@ def misbehave(name, step):
         re.match(r"(a*)*b", "a" * 100)  # never returns, and never lets go of the GIL
     if name.startswith(f"bad-in-{step}"):
         raise PictureError("Bad: on purpose.")
+    if name.startswith(f"bug-in-{step}"):
+        raise ZeroDivisionError("on purpose")
+    if name.startswith(f"memory-in-{step}"):
+        raise MemoryError
+    if name.startswith(f"cuda-error-in-{step}") and not Path(name.rpartition(":")[2]).exists():
+        Path(name.rpartition(":")[2]).touch()
+        raise DeviceLost("The GPU failed.")
     if name.startswith(f"disk-full-in-{step}"):
         raise SaliencyError("The disk is full.")
 
@@ -34,7 +41,7 @@ def worker_name():
 
 
 @dataclass(frozen=True)
-class Steps(Job):
+class Steps(PhotoJob):
     """Gives each name the processes that ran its steps, or its error."""
 
     uses_backbone: bool = False
@@ -43,32 +50,41 @@ class Steps(Job):
     deep_needs: str | None = None
     gate: str | None = None
     """A folder. Each photo leaves its worker's id there, and waits for the file `open`."""
+    naps: bool = False
     label = "Testing"
 
-    def run(self, shard, work):
-        steps = work.steps(shard, str, self.prepare, self.finish)
-        return [(name, str(out) if isinstance(out, PictureError) else out) for name, out in steps]
+    def read(self, shard):
+        return shard
 
-    def prepare(self, name):
+    def name(self, item):
+        return item
+
+    def commit(self, shard, outcomes):
+        return [(x, str(out) if isinstance(out, PictureError) else out) for x, out in outcomes]
+
+    def segment(self, name):
         misbehave(name, "prepare")
         if self.gate:
             Path(self.gate, f"{os.getpid()}.busy").touch()
             while not Path(self.gate, "open").exists():
                 time.sleep(0.02)
-        return os.getpid(), name
+        time.sleep(0.02 * self.naps)
+        return FirstStep(os.getpid(), (name, os.getpid()), 1)
 
-    def deep(self, inputs, device):
-        for name in inputs:
+    def backbone(self, inputs, device):
+        time.sleep(0.06 * self.naps)
+        for name, _ in inputs:
             misbehave(name, "deep")
         here = {"deep": os.getpid(), "on": worker_name(), "gpu": os.getenv("CUDA_VISIBLE_DEVICES")}
         here["device"] = device
-        return [{"name": name, "batch": len(inputs), **here} for name in inputs]
+        return [{"name": name, "first": pid, "batch": len(inputs), **here} for name, pid in inputs]
 
     def finish(self, name, kept, deep):
         misbehave(name, "finish")
         return {
             **deep,
             "prepare": kept,
+            "segmented_once": kept == deep["first"],
             "workers": (worker_name(), deep["on"]),
             "threads": os.getenv("OMP_NUM_THREADS"),
             "cpu_sees": os.getenv("CUDA_VISIBLE_DEVICES"),
@@ -98,7 +114,7 @@ def names(count):
 
 def run(cluster, job, photos, size=4, **options):
     shards = (photos[start : start + size] for start in range(0, len(photos), size))
-    pairs = [pair for shard in cluster.run(job, shards, len(photos), **options) for pair in shard]
+    pairs = [pair for shard in cluster.map(job, shards, len(photos), **options) for pair in shard]
     assert sorted(name for name, _ in pairs) == sorted(photos)
     return dict(pairs)
 

@@ -1,11 +1,21 @@
 """Messages for the person who runs a command. All go to standard error."""
 
 import logging
+import os
+from contextlib import suppress
 
 from rich.console import Console
 
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody reads the messages any more, which is no reason to stop the work."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 # Names of files are shown as they are: no markup, and no line breaks that would split a path.
-console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+console = _Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 transcript = logging.getLogger("saliency_flows.transcript")
 """A copy of all that is said, for a flow run's log."""
@@ -20,5 +30,6 @@ _CONTROL_CODES = {
 def say(message: str) -> None:
     """Print a message, with any terminal control code in it spelt out."""
     text = message.translate(_CONTROL_CODES).encode(errors="backslashreplace").decode()
-    console.print(text)
+    with suppress(OSError):  # a terminal that has hung up, or a log on a full disk
+        console.print(text)
     transcript.info(text)

@@ -21,7 +21,6 @@ from saliency_core.inputs.scored_folders import (
     pair_maps,
 )
 from saliency_core.io import files, urls
-from saliency_core.io.batches import batched
 from saliency_core.metrics.totals import GROUPS, Totals
 from saliency_core.rendering.current_maps import current_maps
 from saliency_core.rendering.results import models_of
@@ -136,9 +135,8 @@ def _photo_urls(images: urls.Location, masks: str, mask_suffix: str) -> dict[str
 
 def _score(pairs: list[Pair], cluster: Cluster) -> Scored:
     job = ScoreJob.like(pairs[0])
-    shards = batched(pairs, cluster.shard_size(job, len(pairs)))
     totals, tables, failures = Totals.of([]), [], []
-    for scored in cluster.run(job, shards, len(pairs)):
+    for scored in cluster.map_items(job, pairs):
         totals += scored.totals
         failures += scored.failures
         if scored.rows.num_rows:

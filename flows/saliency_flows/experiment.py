@@ -120,6 +120,7 @@ class _Run:
                 options=wanted.options,
                 on_model_change=wanted.on_model_change or on_model_change,
                 prune=wanted.prune,
+                replace=wanted.replace,
                 report=report,
             ),
         )
@@ -154,6 +155,7 @@ class _Run:
                 model=model,
                 on_model_change="redo",
                 prune=True,
+                replace=True,
             ),
         )
         self.summary.fail(name, predicted.failures, predicted.failed)

@@ -1,31 +1,44 @@
-"""Bring an output folder up to date with a corpus."""
+"""Bring an output folder up to date with a corpus: list, plan, predict, publish."""
 
+import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from os import PathLike
+from typing import cast, get_args
 
 from saliency_core.errors import UsageError
-from saliency_core.inputs.sources import Entry, list_inputs, with_ucm2
+from saliency_core.inputs.entries import Entry, with_companion
+from saliency_core.inputs.sources import find_corpus
 from saliency_core.io import files, urls
-from saliency_core.io.batches import batched
 from saliency_core.io.lease import Lease
-from saliency_core.ledger.planning import OnModelChange, Plan
-from saliency_core.ledger.progress import was_interrupted
-from saliency_core.ledger.publishing import check_replaceable, publish
-from saliency_core.models.base import Model
-from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.io.status import RunStatus, planning, repeating, reporting
+from saliency_core.ledger.database import Database
+from saliency_core.ledger.ledger import Ledger
+from saliency_core.ledger.listings import list_corpus, list_outputs, remove_partials
+from saliency_core.ledger.origins import Source
+from saliency_core.ledger.pieces import pieces_folder
+from saliency_core.ledger.planning import OnModelChange, Plan, Request
+from saliency_core.ledger.publishing import Publisher, sealed_fingerprint, stored_buckets
+from saliency_core.models.loading import SHIPPED, load_model, resolve_model
 from saliency_core.rendering.options import OutputOptions
-from saliency_flows.cluster.blame import CRASH
+from saliency_core.reports.predict_report import write_predict_report
+from saliency_flows.cluster.children import scratch_folder
 from saliency_flows.cluster.handle import Cluster
-from saliency_flows.steps.summary import RunSummary, Tally
-from saliency_flows.tasks.predict import Finished, PhotoJob, Shard, TarJob
+from saliency_flows.console import say
+from saliency_flows.steps.predicting import Predicting
+from saliency_flows.steps.summary import RunSummary
+from saliency_flows.tasks.counts import KEPT_FAILURES, Counts
+from saliency_flows.tasks.predict import PhotosJob
+from saliency_flows.tasks.tars import SamplesJob
 
 # Rough costs on one core. They size shards, and say whether a cluster is worth starting.
 _SECONDS_WITH_BACKBONE = 0.25
 _SECONDS_WITHOUT_BACKBONE = 0.03
-_SECONDS_PER_BYTE = 2e-7
-_BYTES_PER_SAMPLE = 20_000
+
+_PUBLISH_SECONDS = 10
+_PUBLISH_SHARE = 0.1
 
 
 @dataclass
@@ -33,12 +46,20 @@ class PredictSummary(RunSummary):
     model_id: str = ""
     absent: int = 0
     """Inputs of earlier runs that are not in the corpus now."""
-    pruned: bool = False
+    pruned: int = 0
+    """Those of `absent` whose outputs were deleted."""
+    asked_to_prune: bool = field(default=False, repr=False)
 
     def describe(self) -> str:
         text = super().describe()
         if self.absent:
-            fate = "were deleted" if self.pruned else "are kept; --prune deletes them"
+            fate = "are kept" if self.asked_to_prune else "are kept; --prune deletes them"
+            if self.pruned:
+                fate = (
+                    "were deleted"
+                    if self.pruned >= self.absent
+                    else f"were deleted for {self.pruned:,}; the rest are another corpus's"
+                )
             text += f"\nInputs that have left the corpus: {self.absent:,}. Their outputs {fate}."
         return text
 
@@ -50,90 +71,98 @@ def predict(
     cluster: Cluster,
     model: urls.Location = "default",
     options: OutputOptions | None = None,
-    on_model_change: str = OnModelChange.refuse,
+    on_model_change: str = "refuse",
     prune: bool = False,
+    replace: bool = False,
     report: str = "report.html",
 ) -> PredictSummary:
-    """Predict the photos that are new, changed or failed, and rewrite the table and the report."""
-    tally = Tally()
-    out, options = urls.absolute(out), options or OutputOptions()
-    if on_model_change not in list(OnModelChange):
+    """Predict the photos that are new, changed or failed, and update the table and the report."""
+    started, out, options = time.monotonic(), urls.absolute(out), options or OutputOptions()
+    if on_model_change not in get_args(OnModelChange):
         raise UsageError(f"on_model_change is refuse, keep or redo, not {on_model_change}.")
     reference = resolve_model(model)
     if options.min_confidence and reference == "hs":
         raise UsageError("hs gives no confidence, so --min-confidence needs a trained model.")
-    entries = iter(list_inputs(images, out) if isinstance(images, str | PathLike) else images)
-    first = list(islice(entries, 2))
-    if not first:
+    source, entries = _corpus(images, out, cluster)
+    if not (first := list(islice(entries, 2))):
         raise UsageError("There are no photos to predict.")
     method = load_model(reference, "cpu")
-    if method.reads_ucm2:
-        first, entries = [with_ucm2(entry) for entry in first], map(with_ucm2, entries)
-    check_replaceable(out, report)
+    entries = chain(first, entries)
+    if method.companion:
+        entries = (with_companion(entry, method.companion) for entry in entries)
+    shipped = reference if reference in SHIPPED else None
+    policy = cast(OnModelChange, on_model_change)
+    request = Request(source, method.id, options, shipped, policy, prune, replace)
+    buckets, reported = stored_buckets(out), sealed_fingerprint(urls.join(out, report))
 
-    with Lease(out) as lease:
-        plan = Plan(
-            chain(first, entries),
-            lease,
-            model=method.id,
-            options=options,
-            on_model_change=OnModelChange(on_model_change),
-            prune=prune,
-        )
-        # A lone photo is not worth a worker, nor are files that failed harmlessly before.
+    with Lease(out) as lease, scratch_folder() as scratch, closing(Database(scratch)) as db:
+        with planning(lease) as last:
+            ledger = Ledger(out, db)
+            ledger.repair(lease)
+            list_corpus(ledger, entries, source)
+            list_outputs(db, out, cluster.spread)
+            plan = Plan(ledger, lease, request)
+        for note in plan.notes:
+            say(note)
+
+        photos, tars = plan.workload[False], plan.workload[True]
+        status = RunStatus("predict", method.id, plan.done, plan.failed, photos.inputs, tars.inputs)
+        # A lone photo is not worth a worker, nor are files that failed harmlessly before. But a
+        # photo may be what ended the last run.
         lone = len(first) == 1 and not first[0].is_tar
-        isolate = was_interrupted(out) or bool(plan.untried and not lone)
-        plan.progress.save(lease)
-        for finished in _work(plan, reference, method, options, lease, cluster, isolate):
-            _commit(plan, finished, tally)
-            plan.progress.save(lease)
-        plan.tidy()
-        lease.confirm()
-        publish(plan, report)
-        plan.progress.finished = True
-        plan.progress.save(lease)
-    return PredictSummary(
-        **tally.fields(plan.progress), model_id=method.id, absent=plan.absent, pruned=prune
+        isolate = bool(last and not last.finished) or bool(
+            (photos.untried or tars.untried) and not lone
+        )
+        known = [(True, *failure) for failure in plan.untouched_failures(KEPT_FAILURES)]
+        counts = Counts(plan.done, failed=plan.failed, known_failed=plan.failed, failures=known)
+        work = Predicting(plan, ledger, cluster, status, isolate, counts)
+        seconds = _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE
+        job = (
+            reference,
+            method.id,
+            method.uses_backbone,
+            options,
+            lease.permit,
+            source,
+            plan.example(),
+            seconds,
+        )
+        publisher = Publisher(ledger, lease, buckets, method.id, plan.done + photos.inputs)
+
+        with reporting(status, lease):
+            with _publishing(publisher, ledger, lease):
+                work.photos(PhotosJob(*job))
+                work.tars(SamplesJob(*job))
+            if (fingerprint := publisher.publish()) != reported:
+                write_predict_report(out, report, fingerprint, publisher.locator(source.root))
+            ledger.compact(lease)
+            files.remove_tree(pieces_folder(out))
+            if cluster.lost_workers:
+                remove_partials(out)
+    return PredictSummary.of(
+        counts,
+        started,
+        model_id=method.id,
+        absent=plan.absent,
+        pruned=plan.pruned,
+        asked_to_prune=prune,
     )
 
 
-def _work(
-    plan: Plan,
-    reference: str,
-    method: Model,
-    options: OutputOptions,
-    lease: Lease,
-    cluster: Cluster,
-    isolate: bool,
-) -> Iterator[Finished]:
-    photos, tars = plan.progress.left, plan.progress.tars_left
-    crashes = plan.known_causes[CRASH.partition(":")[0]]
-    per_photo = _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE
-    for is_tar, kind, total in (False, PhotoJob, photos), (True, TarJob, tars):
-        if not total:
-            continue
-        size = plan.pending_bytes[is_tar] / total
-        seconds = per_photo * (1 + is_tar * size / _BYTES_PER_SAMPLE) + size * _SECONDS_PER_BYTE
-        example = next((task.entry for task in plan.tasks(is_tar) if task.entry.stamp), None)
-        job = kind(
-            reference, method.id, options, lease.permit, example, method.uses_backbone, seconds
-        )
-        batches = batched(plan.tasks(is_tar), 1 if is_tar else cluster.shard_size(job, total))
-        numbered = enumerate(batches, start=photos if is_tar else 0)
-        shards = (Shard(*each) for each in numbered)
-        yield from cluster.run(
-            job, shards, total, isolate=isolate or crashes > 0, known_crashes=crashes
-        )
+def _corpus(
+    images: urls.Location | Iterable[Entry], out: str, cluster: Cluster
+) -> tuple[Source, Iterator[Entry]]:
+    if not isinstance(images, str | PathLike):
+        return Source(), iter(images)
+    corpus = find_corpus(images, out)
+    return Source.of(corpus), corpus.entries(out, cluster.spread)
 
 
-def _commit(plan: Plan, finished: Finished, tally: Tally) -> None:
-    tally.computed += finished.computed
-    for name, record in finished.records.items():
-        if failures := record.failures(name):
-            earlier = plan.record(name)
-            known = dict(earlier.failures(name)) if earlier else {}
-            for failed, cause in failures:
-                tally.fail(failed, cause, known=failed in known)
-    plan.commit(finished.records)
-    for claim in finished.claims:
-        files.remove(claim)
+@contextmanager
+def _publishing(publisher: Publisher, ledger: Ledger, lease: Lease) -> Iterator[None]:
+    """Keep the ledger in few files, and `results/` close behind it, while the workers work."""
+    with (
+        repeating(lambda: ledger.fold(lease, only_if_many=True), 1),
+        repeating(publisher.publish, _PUBLISH_SECONDS, _PUBLISH_SHARE),
+    ):
+        yield

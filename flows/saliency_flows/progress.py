@@ -29,17 +29,19 @@ def describe(done: int, total: int, unit: str, seconds: float) -> str:
 def progress(label: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the number of units done so far."""
     started = logged = time.monotonic()
+    ended = False
     columns = (TextColumn(label), BarColumn(), TextColumn("{task.description}"))
     bar = Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False)
     task = bar.add_task(describe(0, total, unit, 0), total=total)
 
     def show(done: int) -> None:
-        nonlocal logged
+        nonlocal logged, ended
         now = time.monotonic()
         text = describe(done, total, unit, now - started)
         bar.update(task, completed=done, description=text)
-        if not console.is_interactive and (done >= total or now - logged > _LOG_SECONDS):
-            logged = now
+        due = not ended and (done >= total or now - logged > _LOG_SECONDS)
+        if due and not console.is_interactive:
+            logged, ended = now, done >= total
             say(f"{label}: {text}")
 
     if not console.is_interactive:

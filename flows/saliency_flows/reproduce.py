@@ -9,12 +9,12 @@ from saliency_core.errors import UsageError
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.labels import Given, Labels
 from saliency_core.inputs.mask_checks import check_masks
-from saliency_core.inputs.pairs import Pair, Pairing, find_pairs, locate_dataset, pairs_with_ucm2
+from saliency_core.inputs.pairs import Pair, Pairing, find_pairs, locate_dataset, with_companions
 from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import batched
 from saliency_core.io.documents import read_document, write_document
 from saliency_core.io.lease import Lease
-from saliency_core.models.extraction import Extractor
+from saliency_core.models.extraction import Extractor, segmenter_of
 from saliency_core.models.storage import read_model, save_model
 from saliency_core.papers.experiments import HS_VARIANTS, Configuration, figure_6, table_1
 from saliency_core.recipes.recipe import Recipe, load_recipe
@@ -172,7 +172,7 @@ class _Run:
         listed = [self._listed(pairs) for pairs in chosen.roles.values()]
         with progress("Training regressors", len(recipes), "models") as show:
             for number, (name, recipe) in enumerate(recipes.items(), 1):
-                inputs = fingerprint(recipe.model_dump(mode="json"), listed)
+                inputs = fingerprint(recipe.identity(), listed)
                 if self._steps.get(f"models/{name}") != inputs or not self._model_id(name):
                     self._record(f"models/{name}", "")
                     model = fit(
@@ -240,7 +240,7 @@ class _Run:
         job = PaintJob(self.lease.permit, [self._model_url(name) for name in models], maps)
         photos = (Extracted(pairs[name], features.read(name)) for name in names)
         shards = batched(photos, self.cluster.shard_size(job, len(names)))
-        for failures in self.cluster.run(job, shards, len(names)):
+        for failures in self.cluster.map(job, shards, len(names)):
             failed += failures
         for pair, cause in failed:
             self.failures.append((f"{test.name}: {pair.name}", cause))
@@ -266,7 +266,7 @@ class _Run:
         return rows
 
     def _listed(self, pairs: list[Pair]) -> list[list[str]]:
-        return as_listed(pairs_with_ucm2(pairs) if self.recipe.reads_ucm2 else pairs)
+        return as_listed(with_companions(pairs, segmenter_of(self.recipe).companion))
 
     def _model_url(self, name: str) -> str:
         return urls.join(self.out, "models", name)

@@ -19,8 +19,8 @@ from prefect.settings import PREFECT_UI_URL
 from prefect.types.entrypoint import EntrypointType
 
 from saliency_core.errors import SaliencyError, UsageError
-from saliency_core.inputs.content import digest_of
 from saliency_core.io import urls
+from saliency_core.io.digests import digest_of
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.flows import experiment

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from saliency_core.errors import UsageError
-from saliency_core.features.device import resolve_device
+from saliency_core.features.device import resolve_device, torch_device
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.labels import Given, Labels
 from saliency_core.inputs.mask_checks import check_masks
@@ -17,10 +17,10 @@ from saliency_core.io import urls
 from saliency_core.models.storage import check_destination, save_model
 from saliency_core.recipes.recipe import Recipe, load_recipe
 from saliency_core.training.destination import check_writable
-from saliency_core.training.fitting import Progress, fit
+from saliency_core.training.fitting import OnProgress, fit
 from saliency_core.training.memory import release_freed_memory
+from saliency_flows.cluster.children import scratch_folder
 from saliency_flows.cluster.handle import Cluster
-from saliency_flows.cluster.tether import scratch_folder
 from saliency_flows.console import say
 from saliency_flows.progress import progress
 from saliency_flows.steps.scoring import score_model
@@ -100,7 +100,9 @@ def train(
     device = resolve_device("cpu" if cluster.device == "cpu" else "auto")
     say(f"Training on {device}, in this process.")
     with step_bars() as on_progress:
-        model = fit(recipe, training, held_out, provenance(chosen), device, on_progress)
+        model = fit(
+            recipe, training, held_out, provenance(chosen), torch_device(device), on_progress
+        )
     del training, held_out
     release_freed_memory()
     save_model(model, out)
@@ -131,7 +133,7 @@ def provenance(chosen: TrainingSet) -> dict[str, Any]:
 
 
 @contextmanager
-def step_bars() -> Iterator[Progress]:
+def step_bars() -> Iterator[OnProgress]:
     """One progress bar for each step of fitting, in turn."""
     lock, bars = threading.Lock(), {}
     with ExitStack() as stack:

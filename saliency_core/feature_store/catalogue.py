@@ -9,11 +9,12 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from saliency_core.errors import SaliencyError
+from saliency_core.feature_store.journal import Journal
 from saliency_core.feature_store.shards import (
     Arrays,
     DamagedShard,
@@ -23,7 +24,6 @@ from saliency_core.feature_store.shards import (
 )
 from saliency_core.io import files, listing, urls
 from saliency_core.io.lease import Lease
-from saliency_core.io.markers import Markers
 
 T = TypeVar("T")
 
@@ -51,42 +51,41 @@ def store_shard(folder: str, photos: Mapping[str, Arrays], tokens: set[str]) -> 
     return StoredShard(url, digest, listing_digest(url), {key: key in tokens for key in photos})
 
 
+def as_entries(shards: Iterable[StoredShard]) -> dict[str, Any]:
+    return {
+        urls.basename(url): {"digest": digest, "listing": listed, "photos": photos}
+        for url, digest, listed, photos in shards
+    }
+
+
 class Catalogue:
     """The committed shards of one recipe."""
 
     def __init__(self, lease: Lease, recipe_digest: str) -> None:
         self.folder = shards_folder(lease.folder, recipe_digest)
-        self._markers = Markers(urls.join(urls.parent(self.folder), "markers"), lease)
+        self.journal = Journal(urls.join(urls.parent(self.folder), "markers"), lease)
 
     def by_photo(self) -> dict[str, StoredShard]:
         """The best shard for each photo: one with its tokens, if any has them."""
         best: dict[str, StoredShard] = {}
-        for name, fields in self._markers.items():
+        for name, fields in sorted(self.journal.entries.items()):
             shard = StoredShard(urls.join(self.folder, name), **fields)
             best |= {
                 key: shard for key, tokens in shard.photos.items() if tokens or key not in best
             }
         return best
 
-    def commit(self, shards: Iterable[StoredShard]) -> None:
-        self._markers.commit(
-            {
-                urls.basename(url): {"digest": digest, "listing": listing, "photos": photos}
-                for url, digest, listing, photos in shards
-            }
-        )
-
     def drop(self, shards: Iterable[str]) -> None:
-        self._markers.commit({urls.basename(url): None for url in shards})
+        self.journal.commit({urls.basename(url): None for url in shards})
 
-    def urls(self) -> set[str]:
-        return {urls.join(self.folder, name) for name, _ in self._markers.items()}
+    def shard_urls(self) -> set[str]:
+        return {urls.join(self.folder, name) for name in self.journal.entries}
 
     def tidy(self) -> None:
         """Delete the shards that were dropped, or never committed."""
-        self._markers.merge()
+        self.journal.compact()
         for found in listing.list_dir(self.folder):
-            if _SHARD_NAME.fullmatch(found.name) and self._markers.get(found.name) is None:
+            if _SHARD_NAME.fullmatch(found.name) and found.name not in self.journal.entries:
                 files.remove_tree(found.url)
 
 

@@ -19,9 +19,10 @@ from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
 from saliency_core.errors import MissingFile, SaliencyError
-from saliency_core.inputs.content import digest_of
-from saliency_core.io import files, listing, urls
+from saliency_core.io import files, urls
 from saliency_core.io.batches import overlapped
+from saliency_core.io.bulk_listing import list_tree
+from saliency_core.io.digests import digest_of
 from saliency_core.io.documents import FORMAT_VERSION
 
 Arrays = Mapping[str, np.ndarray]
@@ -74,7 +75,7 @@ def write_shard(url: str, photos: Mapping[str, Arrays]) -> str:
 
 def listing_digest(url: str) -> str:
     """Changes when a file of the shard is written, deleted or copied. It reads no chunk."""
-    listed = sorted((found.name, found.size, found.stamp) for found in listing.list_tree(url))
+    listed = sorted((found.name, found.size, found.stamp) for found in list_tree(url))
     return digest_of(json.dumps(listed).encode())
 
 

@@ -38,10 +38,6 @@ def usable_gpus() -> Gpus:
     )
 
 
-def gpu_count() -> int:
-    return len(usable_gpus().indices)
-
-
 def resolve_device(device: str) -> str:
     """Turn `auto`, `cpu` or `cuda` into the device that this machine will use."""
     if device not in ("auto", "cpu", "cuda"):

@@ -13,11 +13,11 @@ import numpy as np
 
 from saliency_core.regions.scaling import resize
 
-Box = tuple[float, float, float, float]
+Extent = tuple[float, float, float, float]
 """Top, bottom, left and right, as shares of the photo's height and width."""
 
 
-def extra_views(pixels: np.ndarray) -> Iterator[tuple[str, np.ndarray, Box]]:
+def extra_views(pixels: np.ndarray) -> Iterator[tuple[str, np.ndarray, Extent]]:
     """The few views that fall to this photo, by a draw that its content seeds."""
     random = np.random.default_rng(list(hashlib.sha256(pixels.tobytes()).digest()))
     if random.random() < 0.12:
@@ -28,7 +28,7 @@ def extra_views(pixels: np.ndarray) -> Iterator[tuple[str, np.ndarray, Box]]:
         yield "blank", blank(pixels.shape[0], pixels.shape[1], random), (0, 1, 0, 1)
 
 
-def corner(pixels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, Box]:
+def corner(pixels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, Extent]:
     """A corner of the photo, enlarged or mirrored outwards to the photo's size."""
     side = random.uniform(0.25, 0.4)
     top, left = random.choice([0, 1 - side], 2)
@@ -41,7 +41,7 @@ def corner(pixels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray,
     return np.pad(piece, padding, mode="symmetric"), box
 
 
-def close_up(pixels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, Box]:
+def close_up(pixels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, Extent]:
     """A part that reaches from a corner of the photo to about its middle, enlarged."""
     tall, wide = random.uniform(0.45, 0.7, 2)
     top, left = random.choice([0, 1 - tall]), random.choice([0, 1 - wide])
@@ -49,7 +49,7 @@ def close_up(pixels: np.ndarray, random: np.random.Generator) -> tuple[np.ndarra
     return resize(cut(pixels, box), *pixels.shape[:2]), box
 
 
-def cut(picture: np.ndarray, box: Box) -> np.ndarray:
+def cut(picture: np.ndarray, box: Extent) -> np.ndarray:
     height, width = picture.shape[:2]
     top, bottom, left, right = (np.array(box) * (height, height, width, width)).astype(int)
     return picture[top : bottom + 1, left : right + 1]

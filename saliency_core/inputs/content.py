@@ -1,44 +1,20 @@
 """Telling whether a file has changed, and telling a bad input from bad storage."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import IO, NamedTuple
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, StorageError
+from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.photos import Photo, decode_photo
-from saliency_core.inputs.sources import Entry
-from saliency_core.inputs.ucm2_files import read_ucm2_file
 from saliency_core.io import files, urls
+from saliency_core.io.digests import digest_of
 
-_DIGITS = 32
 _LARGEST_PHOTO = 2 << 30
+_LARGEST_COMPANION = 1 << 30
 _READ_AHEAD = 4
 _LARGEST_READ_AHEAD = 32 << 20
-
-
-def digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:_DIGITS]
-
-
-def digest_of_stream(file: IO[bytes]) -> str:
-    file.seek(0)
-    digest = hashlib.sha256()
-    while block := file.read(1 << 20):
-        digest.update(block)
-    return digest.hexdigest()[:_DIGITS]
-
-
-def digest_of_file(url: str) -> str:
-    with files.open_read(url) as file:
-        return digest_of_stream(file)
-
-
-def sighting(entry: Entry) -> str:
-    """What a listing says of a file. While it stays the same, the file is not hashed again."""
-    return f"{entry.size}:{entry.stamp}" if entry.stamp else ""
 
 
 @contextmanager
@@ -47,11 +23,14 @@ def reading(entry: Entry) -> Iterator[None]:
     try:
         yield
     except (MissingFile, Forbidden) as error:
-        folder = urls.parent(entry.url)
-        if entry.stamp and not files.exists(folder):
-            raise StorageError(
-                f"{urls.display(folder)} was there when the run began, and is out of reach now."
-            ) from None
+        if entry.stamp and not entry.url.startswith("http"):
+            folder = urls.parent(entry.url)
+            with suppress(Forbidden):  # a reader need not be allowed to list
+                if not files.exists(folder):
+                    raise StorageError(
+                        f"{urls.display(folder)} was there when the run began, "
+                        "and is out of reach now."
+                    ) from None
         cause = "no such file" if isinstance(error, MissingFile) else "permission denied"
         raise PictureError(f"Cannot be opened: {cause}.") from None
 
@@ -62,12 +41,12 @@ class Content(NamedTuple):
     data: bytes = b""
     digest: str | None = None
     problem: str = ""
-    ucm2: bytes | None = None
+    companion: bytes | None = None
 
     def decode(self) -> Photo:
         if self.problem:
             raise PictureError(self.problem)
-        return replace(decode_photo(self.data), ucm2=self.ucm2)
+        return decode_photo(self.data)
 
 
 def read_photos(entries: Sequence[Entry]) -> Iterator[Content]:
@@ -88,7 +67,20 @@ def read_photos(entries: Sequence[Entry]) -> Iterator[Content]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def read_companion(url: str) -> bytes:
+    found = files.stat(url)
+    if found is None or found.is_dir:
+        raise PictureError(f"No contours: there is no file at {urls.display(url)}.")
+    if found.size > _LARGEST_COMPANION:
+        raise PictureError(
+            f"Too large: a file of contours can have {_LARGEST_COMPANION >> 30} GiB."
+        )
+    return files.read_bytes(url) if found.size else b""
+
+
 def _read(entry: Entry) -> Content:
+    if entry.problem:
+        return Content(problem=entry.problem)
     if entry.size > _LARGEST_PHOTO:
         return Content(problem=f"Too large: a photo's file can have {_LARGEST_PHOTO >> 30} GiB.")
     # A list may name a pipe or a device. They have no size, and reading them may never end.
@@ -96,7 +88,7 @@ def _read(entry: Entry) -> Content:
     try:
         with reading(entry):
             data = b"" if empty else files.read_bytes(entry.url)
-            ucm2 = read_ucm2_file(entry.ucm2) if entry.ucm2 else None
+            companion = read_companion(entry.companion) if entry.companion else None
     except PictureError as error:
         return Content(problem=str(error))
-    return Content(data, digest_of(data + ucm2 if ucm2 else data), ucm2=ucm2)
+    return Content(data, digest_of(data + (companion or b"")), companion=companion)

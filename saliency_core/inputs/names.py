@@ -3,8 +3,6 @@
 import os
 import re
 
-OUTPUT_MARKER = ".saliency"
-"""What `predict` keeps in its output folder, and by which such a folder is known."""
 OUTPUT_FOLDERS = {
     "map": "maps",
     "mask": "masks",

@@ -8,9 +8,10 @@ from typing import NamedTuple, Self
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.inputs.decoding import displayed_size
+from saliency_core.inputs.entries import Companion, Entry, with_companion
 from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.names import READABLE, is_system_folder, split_suffix
-from saliency_core.inputs.sources import Entry, list_pictures, with_ucm2
+from saliency_core.inputs.sources import list_pictures
 from saliency_core.io import files, listing, urls
 
 _IMAGE_FOLDER = re.compile(r"(.*[-_ ])?(images?|imgs?|im|photos?|jpegimages|rgb)", re.IGNORECASE)
@@ -110,8 +111,8 @@ def pair_folders(
     )
 
 
-def pairs_with_ucm2(pairs: Iterable[Pair]) -> list[Pair]:
-    return [pair._replace(image=with_ucm2(pair.image)) for pair in pairs]
+def with_companions(pairs: Iterable[Pair], companion: Companion | None) -> list[Pair]:
+    return [pair._replace(image=with_companion(pair.image, companion)) for pair in pairs]
 
 
 def check_pair(pair: Pair) -> str | None:

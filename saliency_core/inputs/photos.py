@@ -40,8 +40,6 @@ class Photo:
     """The file's own opacity, if any pixel is transparent."""
     padding: Padding = field(default_factory=Padding)
     """The white bands that the file has around these pixels."""
-    ucm2: bytes | None = None
-    """The file of its precomputed contours, if the model reads them."""
     ground: Colour = WHITE
     """What shows in `pixels` where the file is transparent."""
     dpi: tuple[float, float] | None = None

@@ -5,10 +5,12 @@ from collections.abc import Container
 from contextlib import suppress
 
 from saliency_core.errors import UsageError
-from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, split_suffix
+from saliency_core.inputs.entries import Entry
+from saliency_core.inputs.names import OUTPUT_FOLDERS, split_suffix
 from saliency_core.inputs.pairs import Pair, Pairing, locate_dataset, pair_folders
-from saliency_core.inputs.sources import Entry, list_pictures
+from saliency_core.inputs.sources import list_pictures
 from saliency_core.io import files, urls
+from saliency_core.io.lease import state_url
 
 _ROLE = re.compile(
     r"(^|[-_ ])((saliency[-_ ]?|sal)?maps?|preds?|predictions?|results?|masks?|gts?"
@@ -22,7 +24,7 @@ def maps_folder(location: urls.Location) -> str:
     """The folder itself, or its `maps/` if `predict` wrote it."""
     folder = urls.absolute(location)
     maps = urls.join(folder, OUTPUT_FOLDERS["map"])
-    predicted = files.exists(urls.join(folder, OUTPUT_MARKER))
+    predicted = files.exists(state_url(folder))
     if files.is_dir(maps) and (predicted or files.is_dir(urls.join(folder, "results"))):
         return maps
     if predicted:

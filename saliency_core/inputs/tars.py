@@ -1,32 +1,31 @@
-"""The samples of a WebDataset tar, read in place."""
+"""The samples of a WebDataset tar."""
 
-import json
-import tarfile
-import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import IO
-
-import numpy as np
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, NamedTuple
 
 from saliency_core.errors import PictureError
-from saliency_core.inputs.names import (
-    PICTURES,
-    READABLE,
-    contained,
-    is_system_file,
-    split_suffix,
-    starts_like_picture,
-)
-from saliency_core.inputs.photos import Padding, Photo, decode_photo
+from saliency_core.inputs.names import PICTURES, READABLE, split_suffix, starts_like_picture
+from saliency_core.inputs.padding import unpadded
+from saliency_core.inputs.photos import Photo, decode_photo
+from saliency_core.inputs.tar_index import Group, Member, decompress, index_tar, is_compressed
+from saliency_core.io import files, urls
+from saliency_core.io.batches import overlapped
+from saliency_core.io.digests import digest_of_stream
+from saliency_core.io.failures import failing
 
 MAX_SAMPLE_BYTES = 1 << 30
-_DAMAGE = (tarfile.TarError, EOFError, OSError, zlib.error)
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".webp", ".png")
 """By preference: a PNG beside a JPEG is more likely its label."""
-_JPEG_BLOCK = 16
+_TEMPORARY = "a tar to the temporary folder (TMPDIR)"
 
-_Group = dict[str, tarfile.TarInfo]
+ReadRange = Callable[[int, int], bytes]
+"""Takes a start and a size."""
 
 
 @dataclass(frozen=True)
@@ -38,69 +37,79 @@ class Sample:
     extras: dict[str, bytes]
     """Captions, metadata and all else that shares the key, by member name."""
     problem: str | None = None
+    start: int | None = None
+    """Where the photo lies in the uncompressed tar."""
 
     def decode(self) -> Photo:
         """The photo without the white bands that img2dataset adds. Raises PictureError."""
         if self.problem:
             raise PictureError(self.problem)
-        photo = decode_photo(self.data)
-        original = _original_size(self.extras.get(f"{self.key}.json", b""))
-        return _unpadded(photo, *original) if original else photo
+        return unpadded(decode_photo(self.data), lambda: self.extras.get(f"{self.key}.json", b""))
 
 
-def read_samples(file: IO[bytes]) -> Iterator[Sample]:
-    """Every sample of a seekable tar. If it is damaged, the whole ones and then PictureError."""
+class OpenTar(NamedTuple):
+    digest: str
+    groups: list[Group]
+    damage: str
+    compressed: bool
+    copy: IO[bytes] | None
+    """Of a remote or compressed tar: the plain one, in a file that vanishes when it is closed."""
+
+    def read(self, start: int, size: int) -> bytes:
+        assert self.copy
+        return os.pread(self.copy.fileno(), size, start)
+
+
+def open_tar(url: str, digest: str = "") -> OpenTar:
+    """Read a tar once, to hash it, unless `digest` is given, and to find its members."""
+    with files.open_read(url) as source:
+        file, copy, whole = source, None, True
+        if not urls.is_local(url):
+            with _temporary() as copy:
+                shutil.copyfileobj(source, copy, 8 << 20)
+            file = copy
+        digest = digest or digest_of_stream(file)
+        try:
+            if compressed := is_compressed(file):
+                with _temporary() as copy:
+                    whole = decompress(file, copy)
+                file = copy
+            groups, damage = index_tar(file)
+        except PictureError as error:
+            return OpenTar(digest, [], str(error), False, None)
+    if not (whole or damage):
+        damage = "Damaged tar: it breaks off before its checksum."
+    return OpenTar(digest, groups, damage, compressed, copy)
+
+
+def range_reader(url: str, groups: list[Group]) -> ReadRange:
+    """Reads these groups from an uncompressed tar; with one request if they are neighbours."""
+    members = [each for group in groups if not _too_large(group) for each in group.members]
+    members = [member for member in members if member.size > 0]
+    if urls.is_local(url) or not members:
+        return partial(files.read_range, url)
+    first = min(member.start for member in members)
+    length = max(member.start + member.size for member in members) - first
+    if length <= 2 * sum(member.size + 2048 for member in members):
+        block = files.read_range(url, first, length)
+        return lambda start, size: block[start - first : start - first + size]
+    fetched = overlapped(lambda each: files.read_range(url, each.start, each.size), members, url)
+    by_start = {member.start: data for member, data in zip(members, fetched, strict=True)}
+    return lambda start, _: by_start[start]
+
+
+def samples_of(group: Group, read: ReadRange) -> Iterator[Sample]:
+    key, members = group.key, {member.name: member for member in group.members}
     try:
-        with tarfile.open(fileobj=file, mode="r:*") as tar:
-            groups, damage = _index(tar)
-            count = 0
-            for key, group in groups:
-                for sample in _samples(tar, key, group):
-                    count += 1
-                    yield sample
-    except _DAMAGE:
-        raise PictureError("Damaged tar: it is empty, cut short, or no tar at all.") from None
-    if damage:
-        raise PictureError(f"Damaged tar: it breaks off after {count} whole samples.")
-    if not count:
-        raise PictureError("No picture: the tar holds none.")
-
-
-def _index(tar: tarfile.TarFile) -> tuple[list[tuple[str, _Group]], bool]:
-    """Members by key. `tar -c` stores a folder in any order, so they need not be neighbours."""
-    groups: list[tuple[str, _Group]] = []
-    newest: dict[str, _Group] = {}
-    last: _Group | None = None
-    try:
-        for member in tar:
-            name = contained(member.name.replace("\\", "/"))
-            if member.isdir() or is_system_file(name):
-                continue
-            folder, slash, base = name.rpartition("/")
-            key = folder + slash + base[0] + base[1:].partition(".")[0]
-            if key not in newest or name in newest[key]:
-                newest[key] = {}
-                groups.append((key, newest[key]))
-            last = newest[key]
-            last[name] = member
-        # tarfile takes a missing or garbled header for the end of the archive.
-        tar.fileobj.seek(tar.offset)
-        if tar.fileobj.read(2 * tarfile.BLOCKSIZE) == bytes(2 * tarfile.BLOCKSIZE):
-            return groups, False
-    except _DAMAGE:
-        pass
-    return [(key, group) for key, group in groups if group is not last], True
-
-
-def _samples(tar: tarfile.TarFile, key: str, group: _Group) -> Iterator[Sample]:
-    try:
-        contents = _read(tar, group)
+        if _too_large(group):
+            raise PictureError(f"Too large: a sample can have {MAX_SAMPLE_BYTES >> 30} GiB.")
+        contents = {name: _read(member, read) for name, member in members.items()}
     except PictureError as error:
-        yield Sample(key, min(group, key=_rank), b"", {}, str(error))
+        yield Sample(key, min(members, key=_rank), b"", {}, str(error))
         return
     pictures = [
         name
-        for name in sorted(group, key=_rank)
+        for name in sorted(members, key=_rank)
         if split_suffix(name)[1] in PICTURES or starts_like_picture(contents[name])
     ]
     # In a tar of ordinary photos, `2024.01.jpg` and `2024.02.jpg` share a key by accident.
@@ -108,62 +117,36 @@ def _samples(tar: tarfile.TarFile, key: str, group: _Group) -> Iterator[Sample]:
     extras = {name: data for name, data in contents.items() if name not in photos}
     if not photos and f"{key}.json" in extras:
         yield Sample(key, key, b"", extras, "No picture: the sample has only its metadata.")
-    for name in photos:
-        stem = split_suffix(name)[0]
-        own = {extra: data for extra, data in extras.items() if extra.startswith(f"{stem}.")}
-        yield Sample(stem, name, contents[name], extras if len(photos) == 1 else own)
+    stems = [split_suffix(name)[0] for name in photos]
+    for name, stem in zip(photos, stems, strict=True):
+        others = tuple(f"{other}." for other in stems if other != stem)
+        own = {
+            extra: data
+            for extra, data in extras.items()
+            if extra.startswith(f"{stem}.") or not extra.startswith(others)
+        }
+        yield Sample(stem, name, contents[name], own, start=members[name].start)
+
+
+@contextmanager
+def _temporary() -> Iterator[IO[bytes]]:
+    with failing("write", _TEMPORARY):
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        yield file
+        file.flush()
+
+
+def _too_large(group: Group) -> bool:
+    return sum(member.size for member in group.members) > MAX_SAMPLE_BYTES
+
+
+def _read(member: Member, read: ReadRange) -> bytes:
+    if member.size < 0:
+        raise PictureError(f"Not a file: {member.name} is a device, or a link that leaves the tar.")
+    return read(member.start, member.size) if member.size else b""
 
 
 def _rank(name: str) -> tuple[int, bool]:
     suffix = split_suffix(name)[1]
     place = _PHOTO_SUFFIXES.index(suffix) if suffix in _PHOTO_SUFFIXES else len(_PHOTO_SUFFIXES)
     return place, suffix not in READABLE
-
-
-def _read(tar: tarfile.TarFile, group: _Group) -> dict[str, bytes]:
-    if sum(member.size for member in group.values()) > MAX_SAMPLE_BYTES:
-        raise PictureError(f"Too large: a sample can have {MAX_SAMPLE_BYTES >> 30} GiB.")
-    contents = {}
-    for name, member in group.items():
-        try:
-            file = tar.extractfile(member)  # This follows links within the tar only.
-        except (KeyError, RecursionError):
-            file = None
-        if file is None:
-            raise PictureError(f"Not a file: {name} is a device, or a link that leaves the tar.")
-        contents[name] = file.read()
-    return contents
-
-
-def _original_size(metadata: bytes) -> tuple[int, int] | None:
-    try:
-        fields = json.loads(metadata)
-        width, height = int(fields["original_width"]), int(fields["original_height"])
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        return None
-    return (width, height) if width > 0 and height > 0 else None
-
-
-def _unpadded(photo: Photo, original_width: int, original_height: int) -> Photo:
-    side = len(photo.pixels)
-    if photo.pixels.shape[1] != side or photo.alpha is not None:
-        return photo
-    longer = max(original_width, original_height)
-    width, height = (
-        max(1, round(side * size / longer)) for size in (original_width, original_height)
-    )
-    left, top = (side - width) // 2, (side - height) // 2
-    across = photo.pixels if width == side else photo.pixels.swapaxes(0, 1)
-    start, length = left + top, min(width, height)
-    # Cropped and stretched samples are square too, and their metadata looks the same.
-    if not (_is_white(across[:start][::-1]) and _is_white(across[start + length :])):
-        return photo
-    pixels = np.ascontiguousarray(photo.pixels[top : top + height, left : left + width])
-    padding = Padding(left, top, side - width - left, side - height - top)
-    return replace(photo, pixels=pixels, padding=padding)
-
-
-def _is_white(band: np.ndarray) -> bool:
-    """Rows go outwards from the picture, whose colours JPEG smears into the first few."""
-    near, far = band[:_JPEG_BLOCK], band[_JPEG_BLOCK:]
-    return bool((not near.size or near.max(axis=2).mean() >= 240) and (far >= 248).all())

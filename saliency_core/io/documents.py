@@ -12,11 +12,10 @@ FORMAT_VERSION = 1
 
 
 def write_document(url: str, **fields: Any) -> None:
-    data = json.dumps({"format_version": FORMAT_VERSION, **fields}).encode()
-    files.write_bytes(url, gzip.compress(data, 3, mtime=0) if url.endswith(".gz") else data)
+    files.write_bytes(url, json.dumps({"format_version": FORMAT_VERSION, **fields}).encode())
 
 
-def read_document(url: str) -> dict[str, Any] | None:
+def read_document(url: str, newest: int = FORMAT_VERSION) -> dict[str, Any] | None:
     """The fields, or None if the file is missing or damaged: what it vouched for is done again."""
     try:
         data = files.read_bytes(url)
@@ -24,9 +23,9 @@ def read_document(url: str) -> dict[str, Any] | None:
         version = int(fields.pop("format_version"))
     except (MissingFile, gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError):
         return None
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise UsageError(
             f"{urls.display(url)} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade saliency-flows."
+            f"{newest}. Upgrade saliency-flows."
         )
     return fields

@@ -20,6 +20,10 @@ def failing(verb: str, url: Location) -> Iterator[None]:
         yield
     except OSError as error:
         raise failure(verb, url, error) from None
+    except UnicodeEncodeError:
+        raise StorageError(
+            f"Cannot {verb} {display(url)} under this locale. Set PYTHONUTF8=1."
+        ) from None
 
 
 def failure(verb: str, url: Location, error: Exception) -> StorageError:
@@ -28,6 +32,8 @@ def failure(verb: str, url: Location, error: Exception) -> StorageError:
         return MissingFile(f"{start}: {describe(error)}.")
     if _is_absent(error) and verb != "write":
         return MissingFile(f"{start}: there is no such file.")
+    if verb == "read" and _is_the_links_fault(error):
+        return MissingFile(f"{start}: {describe(error)}.")
     refused = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
     cause = error.__cause__ if isinstance(error, _ABSENT) and error.__cause__ else error
     return (Forbidden if refused else StorageError)(f"{start}: {describe(cause)}.")
@@ -42,6 +48,7 @@ def is_final(error: BaseException) -> bool:
         or isinstance(error, (PermissionError, FileExistsError, NotImplementedError))
         or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         or getattr(error, "status", None) in (401, 403)
+        or _is_the_links_fault(error)
         or "Credential" in type(error).__name__
     )
 
@@ -51,4 +58,14 @@ def _is_absent(error: Exception) -> bool:
     cause = error.__cause__
     from_http = isinstance(cause, TimeoutError) or type(cause).__module__.startswith("aiohttp")
     status = getattr(cause, "status", 500)
-    return isinstance(error, _ABSENT) and not (from_http and (status >= 500 or status == 429))
+    return isinstance(error, _ABSENT) and not (
+        from_http and (status >= 500 or status in (408, 429))
+    )
+
+
+def _is_the_links_fault(error: Exception) -> bool:
+    """Whether a web server is well, and has said that this one address gives nothing."""
+    status = getattr(error, "status", None)
+    if type(error).__name__ in ("InvalidURL", "InvalidUrlClientError", "TooManyRedirects"):
+        return True
+    return isinstance(status, int) and 400 <= status < 500 and status not in (401, 403, 408, 429)

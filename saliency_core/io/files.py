@@ -3,20 +3,23 @@
 Writes are atomic, and every failure is a `StorageError` whose message holds no credentials.
 """
 
+import errno
 import io
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from saliency_core.errors import MissingFile
+from saliency_core.io.batches import batched, overlapped
+from saliency_core.io.bulk_listing import list_tree
 from saliency_core.io.failures import failing
-from saliency_core.io.listing import FileInfo, list_dir, list_tree, local_info, remote_info
-from saliency_core.io.remote import request, retrying
+from saliency_core.io.listing import FileInfo, list_dir, local_info, remote_info
+from saliency_core.io.remote import is_s3, request, retrying
 from saliency_core.io.urls import Location, basename, is_local, join, local_path, parent
 
 _PARTIAL = re.compile(r"\.saliency-[0-9a-f]{16}\.partial")
@@ -26,7 +29,16 @@ def read_bytes(url: Location) -> bytes:
     if is_local(url):
         with failing("read", url):
             return local_path(url).read_bytes()
-    return request("read", url, lambda fs, path: fs.cat_file(path))
+    # With several requests allowed, s3fs first asks for the size.
+    single = {"max_concurrency": 1} if is_s3(url) else {}
+    return request("read", url, lambda fs, path: fs.cat_file(path, **single))
+
+
+def read_range(url: Location, start: int, size: int) -> bytes:
+    if is_local(url):
+        with failing("read", url), local_path(url).open("rb") as file:
+            return os.pread(file.fileno(), size, start)
+    return request("read", url, lambda fs, path: fs.cat_file(path, start=start, end=start + size))
 
 
 @contextmanager
@@ -46,8 +58,31 @@ def write_bytes(url: Location, data: bytes) -> None:
     if is_local(url):
         with open_write(url) as file:
             file.write(data)
+    elif is_s3(url):
+        request("write", url, lambda fs, path: fs.pipe_file(path, data))
     else:
         request("write", url, lambda fs, path: _upload(fs, path, io.BytesIO(data)))
+
+
+def create(url: Location, data: bytes) -> bool:
+    """Like `write_bytes`, unless there is a file already. On S3 this is one request."""
+
+    def put(fs: Any, path: str) -> bool:
+        try:
+            fs.pipe_file(path, data, mode="create")
+        except OSError as error:
+            # s3fs has several ways to say that the file is there, or the condition unknown.
+            if error.errno not in (errno.EEXIST, errno.EINVAL, errno.ENOSYS, None):
+                raise
+            return False
+        return True
+
+    if is_s3(url) and request("write", url, put):
+        return True
+    if exists(url):
+        return False
+    write_bytes(url, data)
+    return True
 
 
 @contextmanager
@@ -89,7 +124,9 @@ def stat(url: Location) -> FileInfo | None:
             with failing("read", url):
                 path = local_path(url)
                 return local_info(path.name, str(path), path.stat())
-        found = request("read", url, lambda fs, path: fs.info(path))
+        # Hugging Face gives a file's hash only when asked.
+        more = {"expand_info": True} if os.fspath(url).startswith("hf://") else {}
+        found = request("read", url, lambda fs, path: fs.info(path, **more))
     except MissingFile:
         return None
     return remote_info(basename(url), os.fspath(url), found)
@@ -114,6 +151,15 @@ def remove(url: Location) -> None:
             request("delete", url, lambda fs, path: fs.rm_file(path))
 
 
+def remove_all(doomed: Iterable[str]) -> None:
+    """Delete files of one storage, in order; on S3, a thousand a request."""
+    for batch in batched(doomed, 1000):
+        if is_s3(batch[0]):
+            _remove_keys(batch)
+        else:
+            list(overlapped(remove, batch, batch[0]))
+
+
 def remove_empty(folder: str, up_to: str) -> None:
     """Delete a local folder and its parents below `up_to`, for as long as they are empty."""
     with suppress(OSError):
@@ -125,11 +171,20 @@ def remove_empty(folder: str, up_to: str) -> None:
 def remove_tree(folder: Location) -> None:
     """Delete a folder and all that it holds, if it is there."""
     if not is_local(folder):
-        for found in list_tree(folder):
-            remove(found.url)
+        remove_all(found.url for found in list_tree(folder))
         return
     with suppress(MissingFile), failing("delete", folder):
         shutil.rmtree(local_path(folder))
+
+
+def _remove_keys(batch: list[str]) -> None:
+    def delete(fs: Any, path: str) -> None:
+        keys = [{"Key": url.split("/", 3)[3]} for url in batch]
+        wanted = {"Bucket": path.partition("/")[0], "Delete": {"Objects": keys, "Quiet": True}}
+        for error in fs.call_s3("delete_objects", **wanted).get("Errors", ()):
+            raise OSError(error.get("Message"))
+
+    request("delete", batch[0], delete)
 
 
 def _upload(fs: Any, path: str, source: IO[bytes]) -> None:

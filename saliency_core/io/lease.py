@@ -14,14 +14,17 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from saliency_core.errors import SaliencyError, StorageError, UsageError
-from saliency_core.inputs.names import OUTPUT_MARKER
 from saliency_core.io import files, listing, urls
 from saliency_core.io.documents import read_document, write_document
+
+STATE_FOLDER = ".saliency"
+"""What `predict` and `extract` keep in their folder, and by which such a folder is known."""
+STATE_VERSION = 2
 
 _BEATS_PER_LEASE = 16
 
@@ -30,7 +33,7 @@ log = logging.getLogger(__name__)
 
 def state_url(folder: str, *names: str) -> str:
     """Where runs into `folder` keep what they know."""
-    return urls.join(folder, OUTPUT_MARKER, *names)
+    return urls.join(folder, STATE_FOLDER, *names)
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,11 @@ class Permit:
 
     folder: str
     token: str
+    run: int
+    """Higher than that of every earlier run in the folder."""
 
     def confirm(self) -> None:
-        holder = read_document(state_url(self.folder, "holder.json"))
+        holder = _holder(self.folder)
         if holder is None:
             raise SaliencyError(f"This run's state is not in {urls.display(self.folder)}.")
         if holder["token"] != self.token:
@@ -53,7 +58,7 @@ class Lease:
 
     def __init__(self, folder: urls.Location) -> None:
         self.folder = urls.absolute(folder)
-        self.permit = Permit(self.folder, secrets.token_hex(8))
+        self.permit = Permit(self.folder, secrets.token_hex(8), time.time_ns())
         self._seconds = float(os.environ.get("SALIENCY_LEASE_SECONDS", "40"))
         self._beat_url = state_url(self.folder, "leases", f"{self.permit.token}.json")
         self._who = f"process {os.getpid()} on {socket.gethostname()}"
@@ -63,14 +68,13 @@ class Lease:
         found = files.stat(self.folder)
         if found is not None and not found.is_dir:
             raise UsageError(f"{urls.display(self.folder)} is a file, not a folder.")
-        holder = state_url(self.folder, "holder.json")
-        read_document(holder)  # refuses a newer format before anything is written
+        _holder(self.folder)  # refuses a newer format before anything is written
         with ExitStack() as release:
             locked = self._lock(release)
             if not locked:
                 release.callback(self._withdraw)
                 self._take_turn()
-            write_document(holder, token=self.permit.token, who=self._who)
+            self.follow((_holder(self.folder) or {}).get("run", 0), announce=True)
             if not locked:
                 self._keep_beating(release)
             self._release = release.pop_all()
@@ -78,6 +82,15 @@ class Lease:
 
     def __exit__(self, *_: object) -> None:
         self._release.close()
+
+    def follow(self, run: int, announce: bool = False) -> None:
+        """Make this run's number higher than `run`, whatever the clocks say."""
+        if announce or self.permit.run <= run + 1:
+            # The number in between is for what this run has to record of the earlier ones.
+            self.permit = replace(self.permit, run=max(self.permit.run, run + 2))
+            holder = {"token": self.permit.token, "run": self.permit.run, "who": self._who}
+            url = state_url(self.folder, "holder.json")
+            write_document(url, format_version=STATE_VERSION, **holder)
 
     def confirm(self) -> None:
         """Raise if this run was given up for dead, say after a long outage."""
@@ -102,7 +115,7 @@ class Lease:
                 return False
             else:
                 return True
-        raise self._refusal(read_document(state_url(self.folder, "holder.json")))
+        raise self._refusal(_holder(self.folder))
 
     def _take_turn(self) -> None:
         # Whoever writes first and then sees nobody else is alone. Two who see each other retry.
@@ -176,6 +189,10 @@ def is_held(folder: str) -> bool:
             if isinstance(error, BlockingIOError):
                 return True
     return any(time.time() < beat["time"] + beat["seconds"] for beat in _beats(folder).values())
+
+
+def _holder(folder: str) -> dict[str, Any] | None:
+    return read_document(state_url(folder, "holder.json"), STATE_VERSION)
 
 
 def _beats(folder: str) -> dict[str, dict[str, Any]]:

@@ -14,6 +14,10 @@ from saliency_core.io.urls import CHAIN, Location, describe, display
 T = TypeVar("T")
 
 
+def is_s3(url: Location) -> bool:
+    return os.fspath(url).startswith(("s3://", "s3a://"))
+
+
 def filesystem(url: Location) -> tuple[Any, str]:
     """The fsspec file system of a URL, with no cache of listings, and the path within it."""
     text = os.fspath(url)

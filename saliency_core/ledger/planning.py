@@ -1,172 +1,237 @@
-"""Which inputs `predict` must work on, given the corpus and what earlier runs left."""
+"""Which inputs `predict` must work on: the listing, less what the ledger shows to be done."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from enum import StrEnum
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import pyarrow.parquet as pq
 
 from saliency_core.errors import UsageError
-from saliency_core.inputs.content import sighting
-from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER
-from saliency_core.inputs.sources import Entry
-from saliency_core.io import files, listing, urls
+from saliency_core.inputs.entries import Entry
+from saliency_core.inputs.names import OUTPUT_FOLDERS
+from saliency_core.io import files, urls
 from saliency_core.io.batches import batched, overlapped
-from saliency_core.io.diskmap import DiskMap
-from saliency_core.io.lease import Lease, state_url
-from saliency_core.io.markers import Markers
-from saliency_core.ledger.ownership import remove_outputs, settle_claims
-from saliency_core.ledger.progress import Progress
-from saliency_core.ledger.records import ROWS_FOLDER, Record, Task
-from saliency_core.rendering.naming import Stems
+from saliency_core.io.lease import Lease
+from saliency_core.ledger.ledger import Ledger
+from saliency_core.ledger.listings import SUFFIX
+from saliency_core.ledger.migration import SHIPPED_IN_FORMAT_1
+from saliency_core.ledger.origins import History, Source, belongs, recognise
+from saliency_core.ledger.records import ROWS_FOLDER, Record, Shard, entry_of, from_row, pack
+from saliency_core.ledger.stems import assign_stems
+from saliency_core.ledger.writer import remove_outputs
 from saliency_core.rendering.options import OutputOptions
 
+OnModelChange = Literal["refuse", "keep", "redo"]
+RELEASE = version("saliency-flows")
 
-class OnModelChange(StrEnum):
-    refuse = "refuse"
-    keep = "keep"
-    redo = "redo"
+
+@dataclass(frozen=True)
+class Request:
+    """What a run is asked for."""
+
+    source: Source
+    model: str
+    options: OutputOptions
+    shipped_name: str | None = None
+    on_model_change: OnModelChange = "refuse"
+    prune: bool = False
+    replace: bool = False
+
+
+class Workload(NamedTuple):
+    inputs: int
+    bytes: int
+    untried: int
+    """Those that are more than a failure to be tried again."""
 
 
 class Plan:
-    """A corpus held against an output folder. It lives on disk, so any size of corpus fits."""
+    """Made from the views `listed`, `present` and `records`. Any size of corpus fits."""
 
-    def __init__(
-        self,
-        entries: Iterable[Entry],
-        lease: Lease,
-        *,
-        model: str,
-        options: OutputOptions,
-        on_model_change: OnModelChange = OnModelChange.refuse,
-        prune: bool = False,
-    ) -> None:
-        self.out = lease.folder
-        self.model = model
-        self.progress = Progress(stage="predict", method=model)
-        self.pending_bytes = {False: 0, True: 0}
-        """Of loose photos, and of tars."""
-        self.untried = 0
-        """How many pending inputs are more than a failure to be tried again."""
-        self.known_causes: Counter[str] = Counter()
-        """Why the others failed, less the details."""
-        self._markers = Markers(state_url(self.out, "markers"), lease)
-        self._listed = DiskMap()
-        self._listed.update((entry.name, entry[1:]) for entry in entries)
-        self._pending = {False: DiskMap(), True: DiskMap()}
-        if on_model_change == OnModelChange.refuse:
-            self._refuse_other_model()
-        settle_claims(self.out, self._markers)
-        self.absent = sum(1 for _ in self._absent())
-        """How many inputs of earlier runs are not in the corpus now."""
-        if prune:
-            self._prune()
-        self._find_pending(options, keep=on_model_change == OnModelChange.keep)
+    def __init__(self, ledger: Ledger, lease: Lease, request: Request) -> None:
+        self.notes: list[str] = []
+        """What the user should be told."""
+        self._ledger, self._db, self._request = ledger, ledger.db, request
+        self._history = History.read(ledger.out)
+        self._match()
+        keep = self._keeps_other_models()
+        if not request.replace:
+            recognise(self._db, request.source, self._history, ledger.out)
+        self.pruned = self._prune(lease) if request.prune else 0
+        self._history.save(ledger.out)
+        self.absent = self._db.one("SELECT count(*) FROM matched WHERE entry IS NULL AND made")
+        """Inputs of earlier runs that are not in the corpus now, pruned or not."""
+        self._find_pending(keep)
 
-    def tasks(self, tars: bool) -> Iterator[Task]:
-        for name, (stem, reusable) in self._pending[tars].items():
-            yield Task(self.entry(name), self.record(name) or Record(stem), reusable)
+    def shards(self, tars: bool, size: int) -> Iterator[Shard]:
+        for path in self._pending[tars]:
+            with pq.ParquetFile(path) as file:
+                for rows in file.iter_batches(size * max(1, 4096 // size), use_threads=False):
+                    for start in range(0, rows.num_rows, size):
+                        part = rows.slice(start, size)
+                        yield Shard(part.num_rows, pack(part))
 
-    def entry(self, name: str) -> Entry:
-        return Entry(name, *self._listed.get(name))
+    def example(self) -> Entry | None:
+        """An input that the listing has seen."""
+        rows = self._db.rows("FROM listed WHERE stamp <> '' LIMIT 1")
+        return next((entry_of(row, self._request.source.root) for row in rows), None)
 
-    def urls(self, names: set[str]) -> dict[str, str]:
-        return {name: self.entry(name).url for name in names if name in self._listed}
+    def untouched_failures(self, most: int) -> list[tuple[str, str]]:
+        """Some of the failures that are not worth another download."""
+        known = f"""FROM records SEMI JOIN (FROM decided WHERE NOT pending AND failed > 0)
+            ON id = record ORDER BY input LIMIT {most}"""
+        rows = self._db.rows(known) if self.failed else ()
+        return [failure for row in rows for failure in from_row(row).failures][:most]
 
-    def record(self, name: str) -> Record | None:
-        fields = self._markers.get(name)
-        return fields and Record(**fields)
+    def _match(self) -> None:
+        request = self._request
+        self._db.run(
+            """CREATE TABLE matched AS
+            SELECT l.id AS entry, r.id AS record, is_tar, size, succeeded, failed,
+                made, elsewhere, same_options, same_model, has_error, crashes,
+                l.signature <> '' AND l.signature = r.signature AS unchanged,
+                known_bad = $release || ':' || l.signature AS known_bad
+            FROM (
+                SELECT id, name, is_tar, size, if(stamp = '', '', size || ':' || stamp) AS signature
+                FROM listed
+            ) l FULL JOIN (
+                SELECT id, input, signature, known_bad, succeeded, failed,
+                    digest <> '' AS made, error <> '' AS has_error,
+                    made AND NOT list_contains($origins, origin) AS elsewhere,
+                    options = $options AS same_options, model = $model AS same_model,
+                    if(failed = 0, 0, (error LIKE 'Crash%')::INT
+                        + len([x FOR x IN failed_samples IF x.cause LIKE 'Crash%']))::INT AS crashes
+                FROM records
+            ) r ON name = input""",
+            release=RELEASE,
+            origins=self._history.origins(request.source),
+            options=request.options.digest,
+            model=request.model,
+        )
+        self._db.run("CREATE VIEW absent AS SELECT record AS id FROM matched WHERE entry IS NULL")
 
-    def records(self) -> Iterator[tuple[Entry, Record]]:
-        """Each input of the corpus that has been worked on, by name."""
-        for name, fields in self._markers.items():
-            if listed := self._listed.get(name):
-                yield Entry(name, *listed), Record(**fields)
+    def _keeps_other_models(self) -> bool:
+        request, history = self._request, self._history
+        is_news = request.model not in history.shipped
+        if request.shipped_name:
+            history.shipped[request.model] = request.shipped_name
+        if request.on_model_change != "refuse":
+            return request.on_model_change == "keep"
+        others = self._db.run(
+            """SELECT model, bool_or(entry IS NOT NULL) AS listed FROM records
+            JOIN (FROM matched WHERE made AND NOT same_model AND NOT has_error) ON id = record
+            GROUP BY ALL ORDER BY listed DESC, model"""
+        )
+        if self._db.one("SELECT bool_or(same_model) FROM matched"):
+            others = [(model, listed) for model, listed in others if listed]
+        for model, _ in others:
+            name = (SHIPPED_IN_FORMAT_1 | history.shipped).get(model)
+            if name is None or name != request.shipped_name:
+                raise UsageError(
+                    f"{urls.display(self._ledger.out)} holds results of the model {model}, not "
+                    f"{request.model}. Give --on-model-change keep or redo, or another --out."
+                )
+        if others and is_news:
+            self.notes.append(
+                f"The model {request.shipped_name} is now {request.model}. Photos that "
+                f"{others[0][0]} made are kept; --on-model-change redo computes them again."
+            )
+        return True
 
-    def commit(self, records: dict[str, Record]) -> None:
-        changed = {name: new for name, new in records.items() if new != self.record(name)}
-        self._markers.commit({name: vars(record) for name, record in changed.items()})
-        for name, record in records.items():
-            self._count(name, record)
-            self._count_pending(self.entry(name), -1)
-
-    def tidy(self) -> None:
-        """After the work: merge markers, and delete what killed workers left half written."""
-        self._markers.merge()
-        if urls.is_local(self.out) and any(self._pending.values()):
-            self._sweep()
-
-    def _refuse_other_model(self) -> None:
-        other, used = None, False
-        for name, fields in self._markers.items():
-            if fields["model"] == self.model:
-                used = True
-            elif fields["model"] and not fields["error"]:
-                other = fields["model"]
-                if name in self._listed:
-                    used = False
-                    break
-        if other and not used:
+    def _prune(self, lease: Lease) -> int:
+        db, out = self._db, self._ledger.out
+        if gaps := db.run("SELECT name FROM listed WHERE problem <> '' ORDER BY name LIMIT 1"):
+            self.notes.append(f"Nothing is pruned, because {gaps[0][0]} could not be listed.")
+            return 0
+        ours, values = belongs(self._request.source, self._history)
+        if self._request.replace:
+            ours, values = "true", {}
+        elif db.one("SELECT count(*) FROM matched WHERE entry IS NULL AND made") and not db.one(
+            f"SELECT count(*) FROM records WHERE {ours}", **values
+        ):
             raise UsageError(
-                f"{urls.display(self.out)} holds results of the model {other}, not {self.model}. "
-                "Give --on-model-change keep or redo, or another --out."
+                f"{urls.display(out)} holds the outputs of another corpus, and --prune would "
+                "delete them. Leave it out, or add --replace if this corpus takes that one's place."
             )
+        pruned = 0
 
-    def _absent(self) -> Iterator[tuple[str, dict]]:
-        return (item for item in self._markers.items() if item[0] not in self._listed)
+        def removed() -> Iterator[Record]:
+            nonlocal pruned
+            gone = db.rows(f"FROM records SEMI JOIN absent USING (id) WHERE {ours}", **values)
+            for batch in batched(map(from_row, gone), 2000):
+                lease.confirm()
+                list(overlapped(lambda old: remove_outputs(out, old.outputs), batch, out))
+                for folder in {path.rpartition("/")[0] for old in batch for path in old.outputs}:
+                    files.remove_empty(urls.join(out, folder), up_to=out)
+                pruned += sum(bool(old.digest) for old in batch)
+                yield from (Record(old.input, "", removed=True) for old in batch)
 
-    def _prune(self) -> None:
-        for batch in batched(self._absent(), 2000):
-            outputs = (fields["outputs"] for _, fields in batch)
-            list(overlapped(lambda each: remove_outputs(self.out, each), outputs, self.out))
-            self._markers.commit({name: None for name, _ in batch})
-            for folder in {path.rpartition("/")[0] for _, old in batch for path in old["outputs"]}:
-                files.remove_empty(urls.join(self.out, folder), up_to=self.out)
+        self._ledger.write(removed(), lease, lease.permit.run)
+        return pruned
 
-    def _find_pending(self, options: OutputOptions, keep: bool) -> None:
-        present = self._sweep()
-        folders = [OUTPUT_FOLDERS[kind] for kind in (*options.save, "tar")]
-        asked = tuple(f"{folder}/" for folder in (*folders, ROWS_FOLDER))
-        options_digest = options.digest
-        stems = None
-        for name, listed in self._listed.items():
-            entry, record = Entry(name, *listed), self.record(name)
-            if record is None:
-                if stems is None:
-                    stems = Stems(fields["stem"] for _, fields in self._markers.items())
-                record = Record(stems.assign(name))
-            reusable = (
-                record.options == options_digest
-                and (keep or record.model == self.model)
-                and all(path in present for path in record.outputs if path.startswith(asked))
-            )
-            unchanged = entry.stamp and record.sighting == sighting(entry)
-            failures = record.failures(name)
-            if reusable and unchanged and not failures:
-                self._count(name, record)
+    def _find_pending(self, keep: bool) -> None:
+        db, kinds = self._db, (*self._request.options.save, "tar")
+        folders = "|".join([*(OUTPUT_FOLDERS[kind] for kind in kinds), ROWS_FOLDER])
+        db.run(
+            f"""CREATE TABLE incomplete AS SELECT DISTINCT id
+            FROM (SELECT id, unnest(outputs).path AS path FROM records)
+            ANTI JOIN (FROM present WHERE size > 0) USING (path)
+            WHERE regexp_matches(path, '^({folders})/');
+
+            CREATE VIEW decided AS SELECT *,
+                NOT coalesce(if(failed = 0, reusable AND unchanged,
+                    known_bad AND (reusable OR has_error)), false) AS pending
+            FROM (SELECT *, coalesce(same_options AND ({keep} OR same_model)
+                    AND record NOT IN (FROM incomplete), false) AS reusable
+                FROM matched WHERE entry IS NOT NULL)"""
+        )
+        self.done = self.failed = self.known_crashes = 0
+        """The first two count the photos that need no work."""
+        self.workload = dict.fromkeys((False, True), Workload(0, 0, 0))
+        """Of loose photos, and of tars."""
+        groups = db.run(
+            """SELECT pending, is_tar, record IS NULL, count(*), sum(size),
+                count(*) FILTER (coalesce(failed, 0) = 0), sum(if(has_error, 0, succeeded)),
+                sum(failed), coalesce(sum(crashes), 0)
+            FROM decided GROUP BY ALL ORDER BY ALL"""
+        )
+        if any(is_new for _, _, is_new, *_ in groups):
+            self._name_new_inputs()
+        self._pending: dict[bool, list[Path]] = {False: [], True: []}
+        for pending, tars, is_new, *workload, done, failed, crashes in groups:
+            if pending:
+                self.workload[tars] = Workload(
+                    *map(sum, zip(self.workload[tars], workload, strict=True))
+                )
+                self._pending[tars].append(db.export(_NEW if is_new else _KNOWN, tars=tars))
+                self.known_crashes += crashes
             else:
-                self._pending[entry.is_tar].set(name, [record.stem, reusable])
-                self._count_pending(entry, 1)
-                self.untried += not failures
-                self.known_causes.update(cause.partition(":")[0] for _, cause in failures)
-                self.pending_bytes[entry.is_tar] += entry.size
+                self.done, self.failed = self.done + done, self.failed + failed
 
-    def _sweep(self) -> DiskMap:
-        """The outputs that are there. Half-written files are deleted on the way."""
-        present = DiskMap()
-        for folder in (*OUTPUT_FOLDERS.values(), OUTPUT_MARKER, "results"):
-            for found in listing.list_tree(urls.join(self.out, folder)):
-                if files.is_partial(found.name.rpartition("/")[2]):
-                    files.remove(found.url)
-                elif found.size:
-                    present.set(f"{folder}/{found.name}", True)
-        files.remove_partials(self.out)
-        return present
+    def _name_new_inputs(self) -> None:
+        db = self._db
+        new = "listed"
+        if db.one("SELECT count(record) FROM matched"):
+            new += " SEMI JOIN (FROM matched WHERE record IS NULL) ON id = entry"
+        short = rf"regexp_replace(name, '{SUFFIX}', '\1')"
+        db.view("new", [db.export(f"SELECT *, {short} AS short FROM {new}")], with_id=False)
+        assign_stems(db)
+        # On a local disk, looking just before each write costs nothing.
+        vacant = "false" if urls.is_local(self._ledger.out) else _VACANT
+        db.run(
+            f"""CREATE VIEW named AS SELECT *, {vacant} AS vacant FROM (
+                SELECT new.*, coalesce(stem, short) AS stem
+                FROM new LEFT JOIN special USING (id))"""
+        )
 
-    def _count(self, name: str, record: Record) -> None:
-        self.progress.done += 0 if record.error else record.succeeded
-        self.progress.failed += len(record.failures(name))
 
-    def _count_pending(self, entry: Entry, change: int) -> None:
-        if entry.is_tar:
-            self.progress.tars_left += change
-        else:
-            self.progress.left += change
+_ENTRY = "name, url, l.size, stamp, companion, problem"
+_VACANT = r"""hash(stem) NOT IN (
+    SELECT hash(regexp_replace(path, '^[^/]*/(.*)\.[^./]*$', '\1')) FROM present)"""
+_NEW = f"""SELECT {_ENTRY}, stem, false AS reusable, vacant
+    FROM named l WHERE is_tar = $tars ORDER BY name"""
+_KNOWN = f"""SELECT {_ENTRY}, reusable, false AS vacant, r.*
+    FROM (SELECT entry, record, reusable FROM decided WHERE pending AND is_tar = $tars)
+    JOIN listed l ON l.id = entry JOIN records r ON r.id = record ORDER BY name"""

@@ -1,107 +1,208 @@
-"""`results/` and `report.html`, made from the records once a run's work is done."""
+"""`results/`: the ledger's rows, in buckets by a hash of the input's name.
 
-import hashlib
-import json
+An input is in one bucket only, so a reader never meets it twice while buckets are replaced.
+"""
+
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import groupby
+from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from saliency_core.errors import SaliencyError, UsageError
-from saliency_core.inputs.content import digest_of
-from saliency_core.io import files, urls
-from saliency_core.io.batches import batched, overlapped
-from saliency_core.ledger.planning import Plan
-from saliency_core.ledger.records import ROWS_FOLDER, Record
-from saliency_core.rendering.results import SCHEMA, failed_row, to_table
-from saliency_core.reports.predict_report import predict_report
+from saliency_core.errors import MissingFile, SaliencyError, UsageError
+from saliency_core.inputs.names import TARS
+from saliency_core.io import files, listing, urls
+from saliency_core.io.batches import overlapped
+from saliency_core.io.digests import digest_of
+from saliency_core.io.lease import Lease
+from saliency_core.io.ownership import SEALED, blank_seal, inspect, sealed
+from saliency_core.io.parts import from_parquet
+from saliency_core.ledger.ledger import Ledger
+from saliency_core.ledger.records import ROWS_FOLDER, SLOT_BITS, entry_of
+from saliency_core.rendering.options import KINDS
+from saliency_core.rendering.results import SCHEMA, Locate, Row, Span, Spans, failed_row, to_table
 
-RESULTS = "results/results.parquet"
+BUCKET_ROWS = 65_536
+_BUCKET = re.compile(r"results(?:-(\d+)-of-(\d+))?\.parquet")
+_ROWS_PATH = f"[x.path FOR x IN outputs IF starts_with(x.path, '{ROWS_FOLDER}/')][1]"
+_SHOWN = """(SELECT *, slot >> $shift AS bucket FROM records ANTI JOIN absent USING (id)
+    WHERE digest <> '' OR error <> '')"""
 
-_ROW_GROUP = 8192
-_RESULTS_KEY = b"saliency_records"
-_REPORT_COMMENT = re.compile(rb"<!-- saliency records (\w+) -->\n\Z")
-
-
-def check_replaceable(out: str, report: str) -> None:
-    """Refuse a folder where the table or the report would replace somebody else's file."""
-    for path in (RESULTS, report):
-        _made_from(urls.join(out, path))
-
-
-def publish(plan: Plan, report_name: str) -> None:
-    """Replace each file in one step, unless it was made from these very records."""
-    fingerprint = hashlib.sha256()
-    for entry, record in plan.records():
-        described = [entry.name, record.error, record.row, record.outputs]
-        described.append(plan.model if record.error else record.model)
-        fingerprint.update(json.dumps(described, sort_keys=True).encode())
-    records = fingerprint.hexdigest()[:32]
-
-    results, report = urls.join(plan.out, RESULTS), urls.join(plan.out, report_name)
-    if _made_from(results) != records:
-        schema = SCHEMA.with_metadata({**SCHEMA.metadata, _RESULTS_KEY: records})
-        with (
-            files.open_write(results) as file,
-            pq.ParquetWriter(file, schema, compression="zstd") as writer,
-        ):
-            for table in _tables(plan):
-                writer.write_table(table)
-    if _made_from(report) != records:
-        page = predict_report(plan.out, plan.urls)
-        files.write_bytes(report, page + f"<!-- saliency records {records} -->\n".encode())
+Bucket = tuple[int, int]
+"""Its number, and how many there are: a power of two."""
 
 
-def _tables(plan: Plan) -> Iterator[pa.Table]:
-    def has_own_table(item: tuple) -> bool:
-        return item[0].is_tar and not item[1].error
-
-    for own_tables, items in groupby(plan.records(), has_own_table):
-        if own_tables:
-            yield from overlapped(lambda item: _tar_rows(plan.out, item[1]), items, plan.out)
-            continue
-        rows = (
-            failed_row(entry.name, record.error, plan.model, entry.name if entry.is_tar else None)
-            if record.error
-            else record.row
-            for entry, record in items
+def sealed_fingerprint(url: str) -> str | None:
+    """What a file of ours was made from, if it is there and whole. Raises for another's file."""
+    found = inspect(url, [SEALED])
+    if found and not found.ours:
+        raise UsageError(
+            f"{urls.display(url)} is not as `predict` writes it, and will not be replaced. "
+            "Move it away, or choose another --out."
         )
-        for batch in batched(rows, _ROW_GROUP):
-            yield to_table(batch)
+    return found.content if found else None
 
 
-def _tar_rows(out: str, record: Record) -> pa.Table:
-    (path,) = (path for path in record.outputs if path.startswith(ROWS_FOLDER))
-    url = urls.join(out, path)
-    data = files.read_bytes(url)
-    if digest_of(data) not in record.outputs[path]:
-        files.remove(url)
-        raise SaliencyError(f"{urls.display(url)} was damaged. Run again to compute it afresh.")
-    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+def stored_buckets(out: str) -> dict[Bucket, str | None]:
+    """With the fingerprint of each."""
+    listed = listing.list_dir(urls.join(out, "results"))
+    named = filter(None, (_BUCKET.fullmatch(found.name) for found in listed))
+    buckets = [(int(name[1] or 0), int(name[2] or 1)) for name in named]
+    found = overlapped(sealed_fingerprint, (_url(out, bucket) for bucket in buckets), out)
+    return dict(zip(buckets, found, strict=True))
 
 
-def _made_from(url: str) -> str | None:
-    """The fingerprint that we left in a file, or None if there is no file."""
-    found = files.stat(url)
-    if found is None:
-        return None
-    if not found.is_dir:
-        if not url.endswith(RESULTS):
-            if comment := _REPORT_COMMENT.search(files.read_bytes(url)[-100:]):
-                return comment[1].decode()
-        elif fingerprint := _table_metadata(url).get(_RESULTS_KEY):
-            return fingerprint.decode()
-    raise UsageError(
-        f"{urls.display(url)} is not as `predict` writes it, and will not be replaced. "
-        "Move it away, or choose another --out."
-    )
+class Publisher:
+    def __init__(
+        self,
+        ledger: Ledger,
+        lease: Lease,
+        stored: dict[Bucket, str | None],
+        model: str,
+        expected: int,
+    ) -> None:
+        """`expected` is how many rows there will be, as far as is known."""
+        self._ledger, self._lease, self._stored = ledger, lease, stored
+        self._model, self._expected = model, expected
+        self._tar_rows: dict[str, Path] = {}
+        self._published = ""
+
+    def publish(self) -> str:
+        """Replace the buckets whose rows have changed. Returns a fingerprint of them all."""
+        self._ledger.fold(self._lease)
+        if not self._ledger.refresh() and self._published:
+            return self._published
+        self._published = ""
+        db = self._ledger.db
+        rows = db.one("SELECT coalesce(sum(succeeded + failed), 0) FROM records")
+        bits = min((max(rows, self._expected, 1) - 1) // BUCKET_ROWS, 2**SLOT_BITS - 1).bit_length()
+        count = max(1 << bits, *(total for _, total in self._stored), 1)
+        shift = SLOT_BITS + 1 - count.bit_length()
+        sums = f"SELECT bucket, sum(result_hash), bool_or(error <> '') FROM {_SHOWN} GROUP BY ALL"
+        described = {
+            number: f"{total} {self._model if has_failures else ''}"
+            for number, total, has_failures in db.run(sums, shift=shift)
+        }
+        wanted = {n: digest_of(f"{n} {count} {described.get(n)}".encode()) for n in range(count)}
+        stale = [n for n in wanted if self._stored.get((n, count)) != wanted[n]]
+        for number, table in self._tables(stale, shift):
+            self._replace((number, count), table, wanted[number])
+        self._published = digest_of("".join(wanted.values()).encode())
+        return self._published
+
+    def locator(self, root: str) -> Locate:
+        """Finds the photos and pictures of a few rows, for the report."""
+
+        def locate(rows: list[Row]) -> dict[str, Spans]:
+            names = list({row["shard"] or row["path"] for row in rows})
+            wanted = "IN (SELECT unnest($names))"
+            db = self._ledger.db
+            listed = db.rows(f"FROM listed WHERE name {wanted}", names=names)
+            inputs = {row["name"]: entry_of(row, root).url for row in listed}
+            stored = f"SELECT input, {_ROWS_PATH} FROM records WHERE input {wanted}"
+            tars = dict(db.run(stored, names=names)) if any(row["shard"] for row in rows) else {}
+            return {
+                row["path"]: self._spans(
+                    row, inputs[row["shard"] or row["path"]], tars.get(row["shard"])
+                )
+                for row in rows
+            }
+
+        return locate
+
+    def _spans(self, row: Row, url: str, tar_rows: str | None) -> Spans:
+        out = self._ledger.out
+        if not tar_rows:
+            picture = next((row[kind] for kind in KINDS if row[kind]), None)
+            return Span(url), Span(urls.join(out, picture)) if picture else None
+        table = self._rows_of_tar(tar_rows)
+        found = table.filter(pc.equal(table["path"], row["path"])).to_pylist()[0]
+        photo, picture = (
+            None
+            if found.get(f"{what}_start") is None
+            else Span(tar, found[f"{what}_start"], found[f"{what}_size"])
+            for what, tar in (
+                ("photo", url),
+                ("picture", urls.join(out, row["output_shard"] or "")),
+            )
+        )
+        return photo, picture
+
+    def _rows_of_tar(self, path: str) -> pa.Table:
+        """The rows that were stored with an output tar. Their file is named by its hash."""
+        if path not in self._tar_rows:
+            url = urls.join(self._ledger.out, path)
+            try:
+                data = files.read_bytes(url)
+            except MissingFile:
+                data = b""
+            if digest_of(data) not in path:
+                files.remove(url)
+                raise SaliencyError(
+                    f"{urls.display(url)} was damaged. Run again to compute it afresh."
+                )
+            self._tar_rows[path] = self._ledger.db.store(data)
+        return from_parquet(self._tar_rows[path].read_bytes())
+
+    def _tables(self, numbers: list[int], shift: int) -> Iterable[tuple[int, pa.Table]]:
+        if not numbers:
+            return
+        query = f"""SELECT bucket, input, error, result, {_ROWS_PATH} AS tar_rows FROM {_SHOWN}
+            WHERE bucket IN (SELECT unnest($numbers)) ORDER BY bucket, input"""
+        pieces = (
+            (number, rows.filter(pc.equal(rows["bucket"], number)))
+            for rows in self._ledger.db.batches(query, shift=shift, numbers=numbers)
+            for number in rows["bucket"].unique().to_pylist()
+        )
+        empty = set(numbers)
+        for number, group in groupby(pieces, lambda piece: piece[0]):
+            empty.remove(number)
+            yield number, pa.concat_tables(x for _, rows in group for x in self._results(rows))
+        yield from ((number, to_table([])) for number in empty)
+
+    def _results(self, records: pa.RecordBatch) -> Iterable[pa.Table]:
+        """In the records' order. A photo's row is passed on as it is, without a look at it."""
+        plain = pa.Table.from_struct_array(records["result"]).cast(SCHEMA)
+        special = pc.or_(pc.not_equal(records["error"], ""), records["tar_rows"].is_valid())
+        places = pc.indices_nonzero(special)
+        others = records.select(["input", "error", "tar_rows"]).take(places).to_pylist()
+        start = 0
+        failed: list[Row] = []
+        for place, (name, error, rows) in zip(
+            places.to_pylist(), map(dict.values, others), strict=True
+        ):
+            if failed and (place > start or not error):
+                yield to_table(failed)
+                failed = []
+            yield plain[start:place]
+            start = place + 1
+            if error:
+                tar = name if name.lower().endswith(TARS) else None
+                failed.append(failed_row(name, error, self._model, tar))
+            else:
+                yield self._rows_of_tar(rows).select(SCHEMA.names)
+        yield to_table(failed)
+        yield plain[start:]
+
+    def _replace(self, bucket: Bucket, table: pa.Table, fingerprint: str) -> None:
+        sink, out = pa.BufferOutputStream(), self._ledger.out
+        with pq.ParquetWriter(sink, SCHEMA, compression="zstd") as writer:
+            writer.write_table(table.combine_chunks())
+            writer.add_key_value_metadata({"saliency_seal": blank_seal(fingerprint)})
+        self._lease.confirm()
+        number, count = bucket
+        # A bucket that is being split goes first. For a moment some of its rows are missing.
+        for total in (1 << bits for bits in range(count.bit_length() - 1)):
+            if (wider := (number * total // count, total)) in self._stored:
+                files.remove(_url(out, wider))
+                del self._stored[wider]
+        files.write_bytes(_url(out, bucket), sealed(sink.getvalue().to_pybytes()))
+        self._stored[bucket] = fingerprint
 
 
-def _table_metadata(url: str) -> dict[bytes, bytes]:
-    try:
-        with files.open_read(url) as file:
-            return pq.read_schema(file).metadata or {}
-    except (OSError, ValueError):
-        return {}
+def _url(out: str, bucket: Bucket) -> str:
+    name = "results" if bucket[1] == 1 else "results-{:05d}-of-{:05d}".format(*bucket)
+    return urls.join(out, "results", f"{name}.parquet")

@@ -1,52 +1,166 @@
-"""What `predict` remembers about each input."""
+"""What `predict` remembers about each input: one row of the ledger."""
 
+import hashlib
+import json
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from saliency_core.inputs.names import OUTPUT_MARKER
-from saliency_core.inputs.sources import Entry
+import pyarrow as pa
 
-ROWS_FOLDER = f"{OUTPUT_MARKER}/rows"
+from saliency_core.inputs.entries import Entry
+from saliency_core.io import urls
+from saliency_core.io.lease import STATE_FOLDER
+from saliency_core.rendering import results
+
+ROWS_FOLDER = f"{STATE_FOLDER}/rows"
+SLOT_BITS = 16
 
 Outputs = dict[str, list[str]]
-"""Each path below the output folder, with the digests of what we may have written there."""
+"""Each path below the output folder, with the hashes of what we may have written there."""
+
+
+def _pairs(first: str, second: str) -> pa.DataType:
+    return pa.list_(pa.struct([(first, pa.string()), (second, pa.string())]))
+
+
+SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("input", "stem", "origin", "selection", "signature")),
+        *((name, pa.string()) for name in ("digest", "model", "options", "error", "known_bad")),
+        ("outputs", _pairs("path", "digest")),
+        ("result", pa.struct(list(results.SCHEMA))),
+        ("succeeded", pa.int32()),
+        ("failed_samples", _pairs("name", "cause")),
+        ("removed", pa.bool_()),
+        # The rest is derived when a record is written.
+        ("failed", pa.int32()),
+        ("run", pa.int64()),
+        ("rank", pa.int64()),
+        ("slot", pa.int32()),
+        ("result_hash", pa.int64()),
+    ]
+)
 
 
 @dataclass(frozen=True)
 class Record:
     """The last prediction for a photo or a tar, and why the last attempt failed, if it did."""
 
+    input: str
     stem: str
-    sighting: str = ""
+    origin: str = ""
+    """A hash of the folder in which the input was found. Format 1 did not record it."""
+    selection: str | None = None
+    """The kind of corpus that named the input, with a hash of its pattern."""
+    signature: str = ""
     digest: str = ""
     model: str = ""
     options: str = ""
     outputs: Outputs = field(default_factory=dict)
-    row: dict[str, Any] = field(default_factory=dict)
-    """A photo's. The rows of a tar are among its outputs, in `ROWS_FOLDER`."""
+    result: results.Row | None = None
+    """A photo's row. The rows of a tar are among its outputs, in `ROWS_FOLDER`."""
     succeeded: int = 0
-    failed_samples: dict[str, str] = field(default_factory=dict)
-    """Causes by `number/member`, within a tar. Damage to the tar itself has the empty key."""
+    failed_samples: list[tuple[str, str]] = field(default_factory=list)
+    """Members and causes. Damage to the tar itself has the empty name."""
     error: str = ""
+    known_bad: str = ""
+    """A release and a signature. While both hold, another download would fail the same way."""
+    removed: bool = False
 
-    def failures(self, name: str) -> list[tuple[str, str]]:
+    @property
+    def failures(self) -> list[tuple[str, str]]:
         """Each failure's name, as users know it, and its cause."""
         if self.error:
-            return [(name, self.error)]
+            return [(self.input, self.error)]
         return [
-            (f"{name}/{place.partition('/')[2]}" if place else name, cause)
-            for place, cause in self.failed_samples.items()
+            (f"{self.input}/{name}" if name else self.input, cause)
+            for name, cause in self.failed_samples
         ]
 
 
-class Task(NamedTuple):
+class Pending(NamedTuple):
     """An input that needs a worker."""
 
     entry: Entry
     record: Record
-    reusable: bool
+    reusable: bool = False
     """Whether the record's outputs will do, should the content prove unchanged."""
+    vacant: bool = False
+    """Whether a listing has shown that nothing lies where its outputs go."""
+
+
+def to_table(records: Iterable[Record], run: int) -> pa.Table:
+    """Of two rows for an input, the later run's wins; then a success; then the later one."""
+    now = time.time_ns() >> 2
+    return pa.Table.from_pylist(
+        [
+            vars(record)
+            | {
+                "outputs": [(path, x) for path, found in record.outputs.items() for x in found],
+                "failed": len(record.failures),
+                "run": run,
+                "rank": now | (not record.error) << 62,
+                "slot": _hash(record.input) >> (63 - SLOT_BITS),
+                "result_hash": _hash(json.dumps(_published(record), sort_keys=True)),
+            }
+            for record in records
+        ],
+        SCHEMA,
+    )
+
+
+def from_row(row: dict[str, Any]) -> Record:
+    outputs: Outputs = {}
+    for output in row["outputs"]:
+        outputs.setdefault(output["path"], []).append(output["digest"])
+    failed = [(each["name"], each["cause"]) for each in row["failed_samples"]]
+    fields = {name: row[name] for name in Record.__dataclass_fields__}
+    fields |= {"outputs": outputs, "failed_samples": failed}
+    return Record(**fields)
+
+
+def entry_of(row: dict[str, Any], root: str) -> Entry:
+    """From a row of the listing, which leaves out a URL that follows from the name."""
+    url = row["url"].decode(errors="surrogateescape") or urls.join(root, row["name"])
+    companion = row["companion"].decode(errors="surrogateescape")
+    return Entry(row["name"], url, row["size"], row["stamp"], companion, row["problem"])
+
+
+def pack(rows: pa.Table | pa.RecordBatch) -> bytes:
+    """Rows for another process. Pickling a slice would copy all that it was cut from."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write(rows)
+    return sink.getvalue().to_pybytes()
+
+
+def unpack(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all()
+
+
+class Shard(NamedTuple):
+    """Pending inputs, as rows of the plan that the driver need not look into."""
+
+    size: int
+    rows: bytes
+
+    def inputs(self, root: str) -> Iterator[Pending]:
+        for row in unpack(self.rows).to_pylist():
+            record = from_row(row) if "input" in row else Record(row["name"], row["stem"])
+            yield Pending(entry_of(row, root), record, row["reusable"], row["vacant"])
 
 
 def combined(first: Outputs, second: Outputs) -> Outputs:
     return {path: sorted({*first.get(path, ()), *second.get(path, ())}) for path in first | second}
+
+
+def _published(record: Record) -> list[object]:
+    """All that `results/` and the report show of a record."""
+    result = {key: value for key, value in (record.result or {}).items() if value is not None}
+    return [record.input, record.error, result, record.outputs]
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1

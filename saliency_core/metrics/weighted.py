@@ -14,7 +14,7 @@ FAR = 25 * HALVING_DISTANCE
 """From here on, a false alarm's discount is below what float32 resolves."""
 SEARCH = math.floor(REACH * math.sqrt(2))
 
-Box = tuple[slice, slice]
+Window = tuple[slice, slice]
 
 
 def _offsets_by_squared_length() -> np.ndarray:
@@ -66,7 +66,7 @@ def weighted_f(
     return float(2 * hits / (inside + hits + false_alarms))
 
 
-def _box(region: np.ndarray, margin: int) -> Box:
+def _box(region: np.ndarray, margin: int) -> Window:
     left, top, width, height = cv2.boundingRect(region.view(np.uint8))
     return (
         slice(max(top - margin, 0), top + height + margin),

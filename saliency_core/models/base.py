@@ -3,14 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
+from functools import cached_property
+from os import PathLike, fspath
 from typing import Generic, TypeVar
 
 import numpy as np
 from PIL import Image
 
+from saliency_core.inputs.content import read_companion
+from saliency_core.inputs.entries import Companion
 from saliency_core.inputs.photos import as_pixels
-from saliency_core.regions.segmenter import Companion
+from saliency_core.inputs.strips import Rows, whole
 
 Kept = TypeVar("Kept")
 """What `prepare` keeps on the CPU for `finish`."""
@@ -30,10 +33,15 @@ class Prepared(Generic[Kept, Request]):
 
 @dataclass(frozen=True)
 class Prediction:
-    map: np.ndarray
-    """Float32 in 0-1, the size of the photo."""
+    rows: Rows
+    """The map, which may be computed only as its rows are read."""
     confidence: float | None = None
     """The expected IoU of the map, or None for a method that cannot tell."""
+
+    @cached_property
+    def map(self) -> np.ndarray:
+        """Float32 in 0-1, the size of the photo."""
+        return whole(self.rows)
 
 
 class Model(ABC, Generic[Kept, Request, Deep]):
@@ -43,12 +51,8 @@ class Model(ABC, Generic[Kept, Request, Deep]):
     """Names these exact settings and weights, wherever the model's folder lies."""
     uses_backbone: bool = False
     companion: Companion | None = None
-    """Locates and reads a further file for each photo, if the method needs one."""
+    """Locates a further file for each photo, if the method needs one."""
     device: str = "cpu"
-
-    @property
-    def reads_ucm2(self) -> bool:
-        return self.companion is not None
 
     @abstractmethod
     def prepare(
@@ -69,10 +73,12 @@ class Model(ABC, Generic[Kept, Request, Deep]):
         pixels = as_pixels(photo)
         companion = None
         if self.companion and isinstance(photo, str | PathLike):
-            companion = self.companion.read(self.companion(photo))
+            companion = read_companion(self.companion(fspath(photo)))
         prepared = self.prepare(pixels, companion)
         (deep,) = self.deep([prepared.for_device])
-        return self.finish(pixels, prepared.for_finish, deep)
+        found = self.finish(pixels, prepared.for_finish, deep)
+        # Whole, since the caller may change its pixels afterwards.
+        return Prediction(found.map, found.confidence)
 
     def predict(self, photo: np.ndarray | Image.Image | str | PathLike[str]) -> np.ndarray:
         """The float32 map of one photo, in 0-1."""

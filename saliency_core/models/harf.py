@@ -96,7 +96,7 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
         settings = self.recipe.refinement
         logits = refinement.pixel_logits(segmented.tree, leaves, score, settings)
         return Prediction(
-            refinement.full_size_map(logits, segmented.pixels, pixels, settings),
+            refinement.full_size_rows(logits, segmented.pixels, pixels, settings),
             refinement.expected_iou(refinement.sigmoid(logits)),
         )
 

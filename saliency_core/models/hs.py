@@ -13,7 +13,7 @@ from saliency_core.models.base import Model, Prediction, Prepared
 from saliency_core.models.hs_equations import infer, local_contrast
 from saliency_core.regions.graph import region_sums
 from saliency_core.regions.layers import merge_by_scale
-from saliency_core.regions.scaling import guided_enlarge, shrink
+from saliency_core.regions.scaling import guided_rows, shrink
 from saliency_core.regions.watershed import watershed
 
 # The paper's own values.
@@ -106,7 +106,7 @@ class HierarchicalSaliency(Model[WorkingMap, None, None]):
     def finish(self, pixels: np.ndarray, for_finish: WorkingMap, deep: None) -> Prediction:
         saliency, working_pixels = for_finish
         if working_pixels.shape != pixels.shape:
-            saliency = guided_enlarge(saliency, working_pixels, pixels)
+            return Prediction(guided_rows(saliency, working_pixels, pixels))
         return Prediction(saliency)
 
     def trace(self, pixels: np.ndarray) -> HsTrace:

@@ -11,12 +11,12 @@ from saliency_core.errors import UsageError
 if TYPE_CHECKING:
     from saliency_core.models.base import Model
 
-_NAMES = ("default", "hs")
+SHIPPED = ("default", "hs")
 
 
 def resolve_model(model: str | PathLike[str]) -> str:
     """A reference that means the same model on every worker for the whole run."""
-    if model in _NAMES:
+    if model in SHIPPED:
         return str(model)
     from saliency_core.io import files, urls
     from saliency_core.models.storage import read_versioned

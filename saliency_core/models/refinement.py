@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from scipy.special import logit
 
-from saliency_core.inputs.strips import LazyRows, Rows, whole
+from saliency_core.inputs.strips import LazyRows, Rows
 from saliency_core.recipes.recipe import RefinementSettings
 from saliency_core.regions.scaling import guided_rows, resize
 from saliency_core.regions.tree import Tree
@@ -17,12 +17,6 @@ def pixel_logits(
     if score is None:
         return logits
     return logits + settings.detail * (resize(score.astype(np.float32), *logits.shape) - logits)
-
-
-def full_size_map(
-    logits: np.ndarray, working_pixels: np.ndarray, pixels: np.ndarray, settings: RefinementSettings
-) -> np.ndarray:
-    return whole(full_size_rows(logits, working_pixels, pixels, settings))
 
 
 def full_size_rows(

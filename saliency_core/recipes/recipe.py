@@ -96,13 +96,9 @@ class Recipe(Settings):
             raise ValueError('token_score needs backbone.pooling = "tokens"')
         if self.backbone.pooling == "crops" and self.backbone.layers:
             raise ValueError("with crops, choose layers through hierarchy.leave_out")
-        if self.reads_ucm2 and self.training.extra_views:
+        if self.regions.contours == "ucm2" and self.training.extra_views:
             raise ValueError("extra views have no ucm2 files, so set training.extra_views = false")
         return self
-
-    @property
-    def reads_ucm2(self) -> bool:
-        return self.regions.contours == "ucm2"
 
     def identity(self) -> dict[str, Any]:
         """The settings as they are stored and hashed. One at its default is left out.

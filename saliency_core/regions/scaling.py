@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numba import njit
 
-from saliency_core.inputs.strips import LazyRows, whole
+from saliency_core.inputs.strips import LazyRows
 
 
 def shrink(pixels: np.ndarray, area: int) -> np.ndarray:
@@ -25,17 +25,6 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     shrunk = (min(width, image.shape[1]), min(height, image.shape[0]))
     image = cv2.resize(image, shrunk, interpolation=cv2.INTER_AREA)
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
-
-
-def guided_enlarge(
-    saliency: np.ndarray,
-    working_pixels: np.ndarray,
-    pixels: np.ndarray,
-    radius: int = 2,
-    smoothing: float = 1e-3,
-) -> np.ndarray:
-    """All of `guided_rows` at once."""
-    return whole(guided_rows(saliency, working_pixels, pixels, radius, smoothing))
 
 
 def guided_rows(

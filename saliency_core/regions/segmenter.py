@@ -1,23 +1,12 @@
 """The one interface to every way of cutting a photo into a tree of regions."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol
 
 import numpy as np
 
-from saliency_core.io import urls
+from saliency_core.inputs.entries import Companion
 from saliency_core.regions.tree import Tree
 from saliency_core.regions.ward import colour_tree
-
-
-class Companion(Protocol):
-    """A further file that is read with each photo."""
-
-    def __call__(self, photo: urls.Location) -> str:
-        """The URL of this photo's file."""
-
-    def read(self, url: str) -> bytes:
-        """Raises PictureError if the file is missing or too large."""
 
 
 class Segmenter(ABC):

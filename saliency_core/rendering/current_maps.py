@@ -1,8 +1,10 @@
 """Which files in the `maps/` of a `predict` folder are current, and whose they are."""
 
-from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, contained
-from saliency_core.inputs.sources import Entry, list_pictures
-from saliency_core.io import files, urls
+from saliency_core.inputs.entries import Entry
+from saliency_core.inputs.names import OUTPUT_FOLDERS, contained
+from saliency_core.inputs.sources import list_pictures
+from saliency_core.io import files
+from saliency_core.io.lease import state_url
 from saliency_core.rendering.results import read_results
 
 
@@ -12,7 +14,7 @@ def current_maps(folder: str) -> list[Entry] | None:
     A map's own name can mislead: `x.png` may be left from a photo that has gone.
     """
     out, found, below = f"{folder}/".rpartition(f"/{OUTPUT_FOLDERS['map']}/")
-    if not (found and files.exists(urls.join(out, OUTPUT_MARKER))):
+    if not (found and files.exists(state_url(out))):
         return None
     photo_of: dict[str, str] = {}
     listed = False

@@ -9,10 +9,10 @@ from itertools import chain, count
 from saliency_core.inputs.names import OUTPUT_FOLDERS, contained, split_suffix
 from saliency_core.rendering.options import Kind, OutputOptions
 
-_OUTPUT_SUFFIXES = (".png", ".jpg", ".webp", ".tar")
-_LONGEST_PART = 240
+OUTPUT_SUFFIXES = (".png", ".jpg", ".webp", ".tar")
+LONGEST_PART = 240
 """Bytes. File systems allow 255, and a stem gains a suffix and perhaps a number."""
-_IGNORES_CASE = sys.platform in ("darwin", "win32")
+IGNORES_CASE = sys.platform in ("darwin", "win32")
 
 
 class Stems:
@@ -48,7 +48,7 @@ class Stems:
 
     def _take(self, stem: str) -> None:
         self._files.add(_key(stem))
-        self._folders.update(map(_key, _blocked_stems(stem)))
+        self._folders.update(map(_key, blocked_stems(stem)))
 
 
 def picture_paths(stem: str, options: OutputOptions) -> dict[Kind, str]:
@@ -60,7 +60,7 @@ def tar_path(stem: str) -> str:
     return f"{OUTPUT_FOLDERS['tar']}/{stem}.tar"
 
 
-def _blocked_stems(stem: str) -> Iterator[str]:
+def blocked_stems(stem: str) -> Iterator[str]:
     """A folder called `a.png` takes the place of the map of `a`."""
     folder = stem.rpartition("/")[0]
     while "." in folder:
@@ -70,16 +70,16 @@ def _blocked_stems(stem: str) -> Iterator[str]:
 
 
 def _like_output(name: str) -> bool:
-    return name.lower().endswith(_OUTPUT_SUFFIXES)
+    return name.lower().endswith(OUTPUT_SUFFIXES)
 
 
 def _shortened(part: str) -> str:
     encoded = part.encode()
-    if len(encoded) <= _LONGEST_PART:
+    if len(encoded) <= LONGEST_PART:
         return part
-    start = encoded[: _LONGEST_PART - 13].decode(errors="ignore")
+    start = encoded[: LONGEST_PART - 13].decode(errors="ignore")
     return f"{start}-{hashlib.sha256(encoded).hexdigest()[:12]}"
 
 
 def _key(stem: str) -> int:
-    return hash(unicodedata.normalize("NFC", stem).casefold() if _IGNORES_CASE else stem)
+    return hash(unicodedata.normalize("NFC", stem).casefold() if IGNORES_CASE else stem)

@@ -12,6 +12,15 @@ from saliency_core.io.settings import Settings, validate
 
 Kind = Literal["map", "mask", "cutout", "crop"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+_FIRST_OPTIONS = (
+    "save",
+    "format",
+    "max_size",
+    "background",
+    "aspect",
+    "min_share",
+    "min_confidence",
+)
 _NUMBER = r"(\d{1,6}(?:\.\d{1,20})?)"
 _ASPECT = re.compile(rf"{_NUMBER}(?:\s*[:x/×]\s*{_NUMBER})?", re.IGNORECASE)
 
@@ -30,7 +39,13 @@ class OutputOptions(Settings):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+        """An option that is added later counts only where it is used, so no folder is redone."""
+        unused = {
+            name
+            for name, field in type(self).model_fields.items()
+            if name not in _FIRST_OPTIONS and getattr(self, name) == field.default
+        }
+        return hashlib.sha256(self.model_dump_json(exclude=unused).encode()).hexdigest()[:16]
 
     @property
     def ratio(self) -> Fraction:

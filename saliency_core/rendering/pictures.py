@@ -49,7 +49,7 @@ def render_as(
     options: OutputOptions,
 ) -> Rendered:
     """Like `render_photo`, with the files' names given."""
-    saliency = _levels(prediction.map)
+    saliency = _levels(prediction.rows)
     subject = find_subject(saliency)
     crop = best_crop(subject, options.ratio)
     confidence = None if prediction.confidence is None else float(prediction.confidence)

@@ -1,14 +1,15 @@
 """The table in `results/`: one row for each input."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from saliency_core.errors import SaliencyError, UsageError
-from saliency_core.inputs.names import OUTPUT_FOLDERS, OUTPUT_MARKER, printable
+from saliency_core.inputs.names import OUTPUT_FOLDERS, printable
 from saliency_core.io import files, listing, urls
+from saliency_core.io.lease import state_url
 from saliency_core.rendering.options import KINDS
 from saliency_core.rendering.subject import Box
 
@@ -17,6 +18,24 @@ _VERSION_KEY = b"saliency_format_version"
 
 Row = dict[str, Any]
 """Columns that a row lacks are null."""
+
+
+class Span(NamedTuple):
+    """A file, or a member's place in a tar."""
+
+    url: str
+    start: int | None = None
+    size: int = 0
+
+    def read(self) -> bytes:
+        if self.start is None:
+            return files.read_bytes(self.url)
+        return files.read_range(self.url, self.start, self.size)
+
+
+Spans = tuple[Span | None, Span | None]
+"""Where a row's photo lies, and its first picture, as far as they can be reached directly."""
+Locate = Callable[[list[Row]], Mapping[str, Spans]]
 
 SCHEMA = pa.schema(
     [
@@ -70,7 +89,7 @@ def models_of(maps: str) -> str:
     out = urls.parent(maps)
     if maps != urls.join(out, OUTPUT_FOLDERS["map"]):
         return ""
-    if not files.exists(urls.join(out, OUTPUT_MARKER)):
+    if not files.exists(state_url(out)):
         return ""
     models: set[str] = set()
     for rows in read_results(out):

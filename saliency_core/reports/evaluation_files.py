@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from saliency_core.errors import MissingFile, UsageError
 from saliency_core.io import files, listing, urls
 from saliency_core.io.documents import FORMAT_VERSION, read_document, write_document
+from saliency_core.io.ownership import LISTED, inspect
 from saliency_core.metrics.photo import CURVES
 from saliency_core.metrics.totals import FIGURES
 from saliency_core.reports import evaluation_tables as tables
@@ -46,8 +47,9 @@ class Folder:
             raise UsageError(f"{urls.display(self.url)} is a file. --out needs a folder.")
         ours = (read_document(self._list) or {}).get("files", [])
         present = {found.name for found in listing.list_dir(self.url)}
-        for name in names:
-            if name in present and name not in ours:
+        for name in filter(present.__contains__, names):
+            file = inspect(urls.join(self.url, name), [LISTED] if name in ours else [])
+            if file and not file.ours:
                 raise UsageError(
                     f"{urls.display(urls.join(self.url, name))} is not from an earlier "
                     f"{self.kind} and would be replaced. Choose another --out."

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from saliency_core.io import urls
-from saliency_core.rendering.results import Row, read_results
+from saliency_core.io import files, urls
+from saliency_core.io.ownership import blank_seal, sealed
+from saliency_core.rendering.results import Locate, Row, read_results
 from saliency_core.reports.pages import render_page
-from saliency_core.reports.predict_gallery import Gallery, Locate
+from saliency_core.reports.predict_gallery import Gallery
 
 _MOST_CAUSES = 20
 _EXAMPLES = 5
@@ -38,6 +39,11 @@ class _Histogram:
 class _Cause:
     count: int = 0
     examples: list[Row] = field(default_factory=list)
+
+
+def write_predict_report(out: str, name: str, fingerprint: str, locate: Locate) -> None:
+    seal = f"<!-- {blank_seal(fingerprint)} -->\n".encode()
+    files.write_bytes(urls.join(out, name), sealed(predict_report(out, locate) + seal))
 
 
 def predict_report(out: urls.Location, locate: Locate) -> bytes:
@@ -70,7 +76,7 @@ def predict_report(out: urls.Location, locate: Locate) -> bytes:
         "causes": sorted(causes.items(), key=lambda item: (-item[1].count, item[0])),
         "histograms": [histogram for histogram in histograms.values() if histogram.counts.any()],
     }
-    return render_page("predict.html", **values, **gallery.pictures(out, locate)).encode()
+    return render_page("predict.html", **values, **gallery.pictures(locate)).encode()
 
 
 def _histograms() -> dict[str, _Histogram]:

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from saliency_core.training.samples import TokenSample
+from saliency_core.training.samples import HeadInput
 
 _CHANNELS_DROPPED = 0.4
 
 
-def stacked(samples: Sequence[TokenSample]) -> TokenSample:
+def stacked(samples: Sequence[HeadInput]) -> HeadInput:
     """One sample whose arrays have a batch axis, and whose scales broadcast over its tokens."""
     known = None
     if any(x.known is not None for x in samples):
         whole = np.full_like(samples[0].target, 255)
         known = np.stack([whole if x.known is None else x.known for x in samples])
-    return TokenSample(
+    return HeadInput(
         np.stack([x.tokens for x in samples]),
         np.stack([x.scales for x in samples])[:, None, None],
         np.stack([x.guide for x in samples]),
@@ -24,7 +24,7 @@ def stacked(samples: Sequence[TokenSample]) -> TokenSample:
     )
 
 
-def varied(samples: Sequence[TokenSample], random: np.random.Generator) -> TokenSample:
+def varied(samples: Sequence[HeadInput], random: np.random.Generator) -> HeadInput:
     """A batch that may be mirrored or spliced, and lacks some of its channels."""
     batch = stacked([_mirrored(x) for x in samples] if random.random() < 0.5 else samples)
     kept = random.random(batch.scales.shape) >= _CHANNELS_DROPPED
@@ -35,8 +35,8 @@ def varied(samples: Sequence[TokenSample], random: np.random.Generator) -> Token
     return batch
 
 
-def _mirrored(sample: TokenSample) -> TokenSample:
-    return TokenSample(
+def _mirrored(sample: HeadInput) -> HeadInput:
+    return HeadInput(
         sample.tokens[:, ::-1],
         sample.scales,
         sample.guide[:, ::-1],
@@ -45,7 +45,7 @@ def _mirrored(sample: TokenSample) -> TokenSample:
     )
 
 
-def _splice(batch: TokenSample, seam: int) -> None:
+def _splice(batch: HeadInput, seam: int) -> None:
     """Pass what is right of the seam on to the next picture. Few photos have two subjects."""
     columns = batch.tokens.shape[2]
     batch.scales = batch.scales.repeat(columns, axis=2)

@@ -13,7 +13,7 @@ from saliency_core.errors import UsageError
 from saliency_core.models.forest import Forest
 from saliency_core.models.rows import harf_rows, starting_logits
 from saliency_core.recipes.recipe import Recipe
-from saliency_core.training.samples import Sample
+from saliency_core.training.samples import TrainingView
 
 _MAJORITY = 0.75
 """The paper's regressor learns only from leaves that are at least this pure."""
@@ -28,7 +28,7 @@ class Table:
 
 
 def draw_table(
-    samples: Sequence[Sample], columns: Sequence[str], recipe: Recipe, budget: int
+    samples: Sequence[TrainingView], columns: Sequence[str], recipe: Recipe, budget: int
 ) -> Table:
     """At most `budget` leaves, drawn evenly from all samples. Only those are stacked."""
     shares = np.concatenate([sample.shares for sample in samples])

@@ -13,19 +13,19 @@ from saliency_core.models.rows import chosen_columns
 from saliency_core.recipes.recipe import Recipe
 from saliency_core.training.boosting import boost, draw_table, to_forest
 from saliency_core.training.memory import release_freed_memory
-from saliency_core.training.samples import Sample
+from saliency_core.training.samples import TrainingView
 
-Progress = Callable[[str, float], None]
+OnProgress = Callable[[str, float], None]
 """Takes the name of a step, and the share of it that is done."""
 
 
 def fit(
     recipe: Recipe,
-    training: Sequence[Sample],
-    validation: Sequence[Sample],
+    training: Sequence[TrainingView],
+    validation: Sequence[TrainingView],
     trained_on: dict[str, Any],
     device: str,
-    on_progress: Progress,
+    on_progress: OnProgress,
 ) -> Harf:
     """Train the token head, then the regressor. The samples give up their tokens on the way."""
     if not any(sample.shares.any() for sample in training):
@@ -44,10 +44,10 @@ def fit(
 
 def _add_scores(
     recipe: Recipe,
-    training: Sequence[Sample],
-    validation: Sequence[Sample],
+    training: Sequence[TrainingView],
+    validation: Sequence[TrainingView],
     device: str,
-    on_progress: Progress,
+    on_progress: OnProgress,
 ) -> dict[str, np.ndarray]:
     from saliency_core.training.token_head import train_heads
 

@@ -16,7 +16,7 @@ _LEAST_CLOSE_SHARE = 0.05
 
 
 @dataclass
-class TokenSample:
+class HeadInput:
     """What the token head trains on."""
 
     tokens: np.ndarray
@@ -29,7 +29,7 @@ class TokenSample:
 
 
 @dataclass
-class Sample:
+class TrainingView:
     """A photo, or another view made from it."""
 
     photo: str
@@ -40,7 +40,7 @@ class Sample:
     """The pixels of each leaf that are not ignored, and 0 for a leaf that mostly is."""
     shares: np.ndarray
     """How much of each leaf is salient."""
-    for_head: TokenSample | None
+    for_head: HeadInput | None
 
     def tree(self) -> Tree:
         """Made anew, because a tree caches tables that are too large to keep for every sample."""
@@ -49,7 +49,7 @@ class Sample:
 
 def samples_of(
     name: str, arrays: Mapping[str, np.ndarray], mask: np.ndarray, ignored: np.ndarray | None = None
-) -> Iterator[Sample]:
+) -> Iterator[TrainingView]:
     """The photo itself, then its other views where the mask leaves no doubt about them."""
     yield _sample(name, arrays, "photo", mask, ignored)
     nothing = np.zeros((1, 1), bool)
@@ -73,7 +73,7 @@ def _sample(
     view: str,
     mask: np.ndarray,
     ignored: np.ndarray | None = None,
-) -> Sample:
+) -> TrainingView:
     leaves = arrays[f"{view}/leaves"]
     areas, salient = np.bincount(leaves.ravel()), _area_in_leaves(mask, leaves)
     if ignored is not None:
@@ -84,11 +84,11 @@ def _sample(
     if f"{view}/tokens" in arrays:
         guide = arrays[f"{view}/guide"]
         tokens, scales = arrays[f"{view}/tokens"], arrays[f"{view}/token_scales"]
-        for_head = TokenSample(tokens, scales, guide, _coverage(mask, guide))
+        for_head = HeadInput(tokens, scales, guide, _coverage(mask, guide))
         if ignored is not None:
             for_head.known = _coverage(~ignored, guide)
     columns = stored_columns(arrays, view)
-    return Sample(name, leaves, arrays[f"{view}/parent"], columns, areas, shares, for_head)
+    return TrainingView(name, leaves, arrays[f"{view}/parent"], columns, areas, shares, for_head)
 
 
 def _coverage(region: np.ndarray, picture: np.ndarray) -> np.ndarray:

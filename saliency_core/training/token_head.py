@@ -15,7 +15,7 @@ from saliency_core.models.head import TokenHead
 from saliency_core.models.selection import name_rank
 from saliency_core.recipes.recipe import TokenScoreSettings
 from saliency_core.training.augmentation import stacked, varied
-from saliency_core.training.samples import Sample, TokenSample
+from saliency_core.training.samples import HeadInput, TrainingView
 
 _BATCH = 8
 _LEARNING_RATE = 3e-3
@@ -23,7 +23,7 @@ _WARM_UP = 0.1
 _IOU_WEIGHT = 2
 
 
-def assign_folds(samples: Sequence[Sample], folds: int) -> list[int]:
+def assign_folds(samples: Sequence[TrainingView], folds: int) -> list[int]:
     """Even folds, in which a photo's views stay with it. Flips are made within a fold."""
     photos = sorted({sample.photo for sample in samples}, key=name_rank)
     fold_of = {photo: index % folds for index, photo in enumerate(photos)}
@@ -31,8 +31,8 @@ def assign_folds(samples: Sequence[Sample], folds: int) -> list[int]:
 
 
 def train_heads(
-    training: Sequence[Sample],
-    validation: Sequence[Sample],
+    training: Sequence[TrainingView],
+    validation: Sequence[TrainingView],
     settings: TokenScoreSettings,
     seed: int,
     device: str,
@@ -81,7 +81,7 @@ def train_heads(
 
 
 def _descend(
-    head: TokenHead, examples: Sequence[TokenSample], steps: int, seed: int, device: str
+    head: TokenHead, examples: Sequence[HeadInput], steps: int, seed: int, device: str
 ) -> Iterator[None]:
     """Takes one step of the optimiser each time it is resumed."""
     random = np.random.default_rng(seed)
@@ -105,7 +105,7 @@ def _descend(
         yield
 
 
-def _forward(head: TokenHead, batch: TokenSample, device: str) -> Tensor:
+def _forward(head: TokenHead, batch: HeadInput, device: str) -> Tensor:
     tokens, scales, guide = (
         torch.from_numpy(x).to(device) for x in (batch.tokens, batch.scales, batch.guide)
     )

@@ -1,11 +1,10 @@
-"""The runner's arithmetic, with no process started."""
+"""The cluster's arithmetic, with no process started."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from saliency_flows.cluster import sizing
-from saliency_flows.cluster.blame import Record, everything_crashes
 from saliency_flows.console import say
 from saliency_flows.progress import describe
 
@@ -24,14 +23,14 @@ GB = 2**30
     ],
 )
 def test_workers_fit_cores_and_memory(gpus, cores, memory, cpus):
-    assert sizing.local_crew(gpus, cores, memory * GB) == (cpus, gpus)
+    assert sizing.local_size(gpus, cores, memory * GB) == (cpus, gpus)
 
 
 def test_each_gpu_worker_sees_one_of_the_gpus_that_we_may_use(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert sizing.visible_gpus(2) == ["0", "1"]
+    assert sizing.visible_gpus([0, 2]) == ["0", "2"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-ab12")
-    assert sizing.visible_gpus(2) == ["5", "GPU-ab12"]
+    assert sizing.visible_gpus([0, 1]) == ["5", "GPU-ab12"]
 
 
 @given(st.integers(1, 10**7), st.floats(0.001, 1000), st.integers(1, 2000))
@@ -41,27 +40,9 @@ def test_shards_are_short_and_reach_every_worker(total, seconds, workers):
     assert -(-total // size) >= min(total, workers)
 
 
-def test_a_photo_is_blamed_only_for_dying_twice():
-    record = Record()
-    for photo in (None, "a", "b"):
-        record.lost_worker(photo)
-    assert not record.culprits
-    record.lost_worker("b")
-    assert record.culprits == {"b"}
-
-
-def test_a_shard_may_hold_any_number_of_crashing_photos():
-    record = Record()
-    for photo in sorted("abcdefghij" * 2):
-        record.lost_worker(photo)
-        assert not record.hopeless
-    assert len(record.culprits) == 10
-
-
-def test_many_crashes_mean_a_broken_setup_only_if_nothing_works():
-    assert everything_crashes(culprits=20, finished=0)
-    assert not everything_crashes(culprits=20, finished=1)
-    assert not everything_crashes(culprits=3, finished=0)
+def test_a_batch_fills_a_gpu_unless_its_photos_are_large():
+    assert sizing.shard_size(200, 0.25, 15, on_gpu=True) == 32
+    assert sizing.shard_size(200, 3, 15, on_gpu=True) == 5
 
 
 def test_progress_tells_the_rate_and_the_time_left():

@@ -8,10 +8,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from corpora import numbered, put, rows
+from corpora import InProcess, numbered, outputs, put, rows, tar_of
 from saliency_core.io.settings import load_toml
 from saliency_flows.cluster.slurm_settings import SlurmSettings
-from services import BIN, TESTS, Command, free_ports, listening, saliency, wait_until
+from saliency_flows.predict import predict
+from services import BIN, PRETEND_GPU, TESTS, Command, free_ports, listening, saliency, wait_until
 from support import require
 
 INFRA = TESTS.parent / "infra"
@@ -44,6 +45,11 @@ def test_ports_are_published_on_loopback_and_images_are_not_root(compose):
         assert stage.rstrip().rpartition("\nUSER ")[2].startswith("saliency")
 
 
+def test_workers_get_temporary_credentials_and_a_region(compose):
+    for name in ("cpu-worker", "gpu-worker"):
+        assert {"AWS_SESSION_TOKEN", "AWS_DEFAULT_REGION"} <= set(compose[name]["environment"])
+
+
 def test_its_scheduler_and_workers_predict(compose, tmp_path):
     port = int(compose["scheduler"]["ports"][0]["published"])
     with ExitStack() as stack:
@@ -53,18 +59,24 @@ def test_its_scheduler_and_workers_predict(compose, tmp_path):
             env = {
                 key: value for key, value in compose[name].get("environment", {}).items() if value
             }
+            env |= PRETEND_GPU if name == "gpu-worker" else {}
             return stack.enter_context(Command(*arguments, program=(BIN / program,), env=env))
 
         start("scheduler")
         wait_until(lambda: listening(port), "the scheduler")
         workers = [start("cpu-worker"), start("gpu-worker")]
         wait_until(lambda: all("Registered to" in each.stderr for each in workers), "the workers")
-        photos, out = put(tmp_path / "photos", numbered(5)), tmp_path / "out"
+        photos, out = (
+            put(tmp_path / "photos", numbered(5) | {"a.tar": tar_of(numbered(3))}),
+            tmp_path / "out",
+        )
         said = saliency(
             "predict", photos, "--out", out, "--cluster", f"tcp://127.0.0.1:{port}"
         ).stderr
     assert "with 1 GPU worker and 1 CPU worker" in said
-    assert [row["status"] for row in rows(out).values()] == ["ok"] * 5
+    predict(photos, tmp_path / "plain", cluster=InProcess())
+    assert [row["status"] for row in rows(out).values()] == ["ok"] * 8
+    assert outputs(out) == outputs(tmp_path / "plain")
 
 
 @pytest.mark.parametrize(("name", "has_gpu"), [("cpu", False), ("gpu", True)])

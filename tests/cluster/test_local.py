@@ -5,13 +5,16 @@ import signal
 import sys
 import threading
 
+import httpx
 import psutil
 import pytest
 
 from saliency_core.errors import SaliencyError, UsageError
+from saliency_core.features.device import Gpus
+from saliency_flows.cluster import dispatch
 from saliency_flows.cluster import handle as cluster_module
-from saliency_flows.cluster.blame import CRASH
 from saliency_flows.cluster.handle import Cluster
+from saliency_flows.cluster.jobs import CRASH
 from services import TESTS, Command, wait_until
 from toy_jobs import Dies, Steps, busy_workers, names, run
 
@@ -58,8 +61,8 @@ def test_a_small_corpus_uses_every_worker_with_one_thread_each(two_workers, tmp_
 def test_only_a_few_shards_are_in_flight(two_workers):
     drawn = []
     shards = (drawn.append(name) or [name] for name in names(100))
-    for finished, _ in enumerate(two_workers.run(Steps(), shards, 100)):
-        assert len(drawn) - finished <= 9  # two a worker in flight, as many just arrived, and one
+    for finished, _ in enumerate(two_workers.map(Steps(), shards, 100)):
+        assert len(drawn) - finished <= 4  # two a worker
     assert len(drawn) == 100
 
 
@@ -68,7 +71,8 @@ def test_everything_listens_on_loopback_and_wants_a_certificate(two_workers):
     family = psutil.Process().children(recursive=True)
     sockets = [each for process in family for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
-    assert two_workers._site.client.scheduler.address.startswith("tls://127.0.0.1:")
+    assert "Dask" in httpx.get(two_workers._backend.dashboard, trust_env=False, timeout=60).text
+    assert two_workers._backend.client.scheduler.address.startswith("tls://127.0.0.1:")
 
 
 def test_photos_that_crash_or_hang_are_named_and_harm_no_other(two_workers, monkeypatch):
@@ -89,6 +93,29 @@ def test_a_killed_worker_blames_no_photo(two_workers, tmp_path):
     assert errors(run(two_workers, Steps(gate=str(tmp_path)), names(20))) == {}
 
 
+def test_any_error_on_one_photo_fails_it_alone(two_workers):
+    assert errors(run(two_workers, Steps(), ["memory-in-prepare", *names(3), "bug-in-finish"])) == {
+        "memory-in-prepare": "Out of memory: the photo needs more than is free.",
+        "bug-in-finish": "Unexpected error: ZeroDivisionError: on purpose.",
+    }
+
+
+def test_when_every_photo_crashes_the_fault_lies_elsewhere(two_workers, monkeypatch):
+    monkeypatch.setattr(dispatch, "_CRASHES_IN_A_ROW", 2)
+    photos = ["crash-in-prepare-0", "crash-in-prepare-1"]
+    with pytest.raises(SaliencyError, match="keep dying"):
+        run(two_workers, Steps(), photos)
+    assert errors(run(two_workers, Steps(), photos, known_crashes=2)) == dict.fromkeys(
+        photos, CRASH
+    )
+
+
+def test_a_gpu_that_does_not_work_is_passed_over_aloud(monkeypatch, capsys):
+    monkeypatch.setattr(cluster_module, "usable_gpus", lambda: Gpus([], "GPU 0 is full"))
+    assert run(Cluster(), Steps(uses_backbone=True), ["a"])["a"]["device"] == "cpu"
+    assert "Using the CPU: GPU 0 is full." in capsys.readouterr().err
+
+
 def test_a_failing_disk_stops_the_run(two_workers):
     with pytest.raises(SaliencyError, match=r"^The disk is full\.$"):
         run(two_workers, Steps(), [*names(5), "disk-full-in-finish"])
@@ -100,7 +127,8 @@ def test_workers_that_die_with_no_photo_to_blame_stop_the_run(two_workers):
 
 
 def test_with_gpus_each_gets_a_worker_for_the_deep_step_alone(monkeypatch, capsys):
-    monkeypatch.setattr(cluster_module, "gpu_count", lambda: 1)
+    monkeypatch.setattr(cluster_module, "usable_gpus", lambda: Gpus([0], ""))
+    monkeypatch.syspath_prepend(TESTS / "pretend_gpu")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
     with Cluster(workers=1) as cluster:
         outcomes = run(cluster, Steps(uses_backbone=True), names(20), size=10).values()

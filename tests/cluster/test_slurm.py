@@ -10,7 +10,7 @@ import pytest
 from corpora import numbered, put, rows
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_flows.cluster.handle import Cluster
-from services import BIN, TESTS, Command, slurm_says, wait_until
+from services import BIN, PRETEND_GPU, TESTS, Command, slurm_says, wait_until
 from toy_jobs import Steps, busy_workers, names, run
 
 CPU = '[cpu]\ncores = 2\nmemory = "2GB"\n'
@@ -25,7 +25,7 @@ def describe(tmp_path, monkeypatch):
         file.write_text(f'interface = "lo"\n{text}')
         return file
 
-    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+    monkeypatch.setenv("PYTHONPATH", PRETEND_GPU["PYTHONPATH"])
     return write
 
 
@@ -63,7 +63,8 @@ def test_a_job_whose_time_runs_out_is_replaced(queue, slurm, describe, tmp_path)
 
     threading.Thread(target=expire).start()
     with Cluster(describe('[cpu]\nmemory = "2GB"\n' + GPU)) as cluster:
-        outcomes = run(cluster, Steps(gate=str(tmp_path)), names(8)).values()
+        run(cluster, Steps(gate=str(tmp_path)), names(8))
+        outcomes = run(cluster, Steps(), names(2)).values()
         assert {each["workers"][0] for each in outcomes} == {f"cpu-{queue()[0]}"}
     assert len(queue("--states=TIMEOUT")) == 1
 

@@ -14,7 +14,7 @@ from saliency_core.features.networks import read_weights
 from saliency_core.models.extraction import segment
 from saliency_core.models.head import TokenHead
 from saliency_core.recipes.recipe import load_recipe
-from saliency_core.training.samples import TokenSample
+from saliency_core.training.samples import HeadInput
 from saliency_core.training.token_head import _forward, _loss
 from support import require
 
@@ -61,7 +61,7 @@ def test_the_deep_step_stays_on_the_device(fake, monkeypatch):
 
 def test_the_training_loss_stays_on_the_device(fake, monkeypatch):
     monkeypatch.setattr(torch, "from_numpy", torch.tensor)
-    batch = TokenSample(
+    batch = HeadInput(
         tokens=np.zeros((2, 4, 4, 768), np.int8),
         scales=np.ones((2, 1, 1, 768), np.float32),
         guide=np.zeros((2, 32, 32, 3), np.uint8),

@@ -21,6 +21,7 @@ from saliency_core.errors import (
 from saliency_core.inputs import content, tars
 from saliency_core.io import files, listing
 from saliency_core.ledger.planning import Plan
+from saliency_core.ledger.writer import ShardWriter
 from saliency_core.models.hs import HierarchicalSaliency
 from saliency_core.rendering.options import output_options
 from saliency_flows.status import status
@@ -96,7 +97,7 @@ def crash_before_commit(run, monkeypatch):
             raise KeyboardInterrupt
 
         with monkeypatch.context() as patch:
-            patch.setattr(Plan, "commit", commit)
+            patch.setattr(ShardWriter, "commit", commit)
             with pytest.raises(KeyboardInterrupt):
                 run(**arguments)
 
@@ -326,7 +327,7 @@ def test_what_a_crashed_run_wrote_is_never_taken_for_older_work(
 
 
 def test_a_second_attempt_at_a_shard_may_differ_from_the_first(run, out, monkeypatch):
-    once = predict_jobs.PhotoJob.run
+    once = predict_jobs.PhotosJob.run
 
     def twice(job, shard, work):
         with monkeypatch.context() as patch:
@@ -334,7 +335,7 @@ def test_a_second_attempt_at_a_shard_may_differ_from_the_first(run, out, monkeyp
             once(job, shard, work)
         return once(job, shard, work)
 
-    monkeypatch.setattr(predict_jobs.PhotoJob, "run", twice)
+    monkeypatch.setattr(predict_jobs.PhotosJob, "run", twice)
     assert counts(run()) == (4, 0, 0)
 
 
@@ -450,11 +451,12 @@ def test_reruns_work_the_same_on_s3(run, s3_url, out):
 
     corpus, remote = f"{s3_url}/corpus", f"{s3_url}/corpus/out"
     upload({f"corpus/{name}": data for name, data in numbered(3).items()})
-    upload({"corpus/a.tar": tar_of(numbered(2)), "corpus/out/maps/theirs.png": b"theirs"})
+    upload({"corpus/a.tar": tar_of(numbered(2)), "corpus/.trash/a.jpg": photo(12)})
     assert counts(run(corpus, remote)) == (5, 0, 0)
     upload({"corpus/000.jpg": photo(10), "corpus/theirs.jpg": photo(11)})
+    upload({"corpus/out/maps/theirs.png": b"theirs"})
     files.remove(f"{corpus}/001.jpg")
-    assert counts(run(corpus, remote, prune=True)) == (1, 3, 1)
+    assert counts(run(corpus, remote, prune=True)) == (1, 3, 2)  # their file is an input too
     assert files.read_bytes(f"{remote}/maps/theirs.png") == b"theirs"
 
     for name in ("theirs.jpg", "out/maps/theirs.png"):

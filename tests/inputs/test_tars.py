@@ -1,18 +1,32 @@
 import io
 import json
 import tarfile
+import tempfile
 
 import numpy as np
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from pictures import padded_sample, saved, scene, tar_of
 from saliency_core.errors import PictureError
 from saliency_core.inputs import tars
-from saliency_core.inputs.tars import read_samples
 from support import shared
 
 JPEG = saved(scene(), "JPEG")
+
+
+def read_samples(file):
+    with tempfile.NamedTemporaryFile() as stored:
+        stored.write(file.getvalue())
+        stored.flush()
+        tar = tars.open_tar(stored.name)
+        read = tar.read if tar.copy else tars.range_reader(stored.name, tar.groups)
+        for group in tar.groups:
+            yield from tars.samples_of(group, read)
+    if tar.damage or not tar.groups:
+        raise PictureError(tar.damage or "An empty tar.")
 
 
 def samples(members, mode="w"):
@@ -145,3 +159,25 @@ def test_real_photos_lose_their_padding_but_centre_crops_lose_nothing():
             round(side * 256 / max(picture.size)) for side in picture.size
         )
         assert not any(cropped.padding) or np.asarray(picture)[0].min() > 240
+
+
+@given(st.integers(0, 200), st.integers(1, 30))
+def test_zeroed_blocks_never_lose_a_member_unnoticed(first, blocks):
+    members = {
+        f"{key}.{end}": JPEG if end == "jpg" else b"x"
+        for key in range(12)
+        for end in ("jpg", "txt")
+    }
+    data = bytearray(tar_of(members))
+    first = 512 * (first % (len(data) // 512))
+    data[first : first + 512 * blocks] = bytes(len(data[first : first + 512 * blocks]))
+    # Zeros up to the end of a record are how a tar ends, whether or not another follows.
+    assume(all(any(data[end - 1024 : end]) for end in range(10_240, len(data), 10_240)))
+    assume(data.rstrip(bytes(1)).endswith(b"x") and b"11.txt" in data)
+    found = []
+    try:
+        found.extend(read_samples(io.BytesIO(data)))
+    except PictureError:
+        assert all(sample.extras for sample in found)
+    else:
+        assert [len(sample.extras) for sample in found] == [1] * 12

@@ -1,12 +1,13 @@
 import os
 import threading
 import uuid
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from saliency_core.errors import Forbidden, MissingFile, StorageError
-from saliency_core.io import files, listing, remote, urls
+from saliency_core.io import bulk_listing, files, listing, remote, urls
 
 ODD_NAMES = ["a b/[1]*?.jpg", "a b/ünï 写真 #%20+&=.jpg", "z.jpg"]
 
@@ -24,7 +25,7 @@ def test_names_are_never_patterns(folder):
 
     listed = list(listing.walk(folder))
     assert [found.name for found in listed] == ODD_NAMES
-    assert sorted(listing.list_tree(folder)) == listed
+    assert sorted(bulk_listing.list_tree(folder)) == listed
     assert [(found.name, found.is_dir) for found in listing.list_dir(folder)] == [
         ("a b", True),
         ("z.jpg", False),
@@ -80,6 +81,33 @@ def test_an_s3_listing_goes_on_past_its_first_page(s3_url):
     names = [f"{number:04d}" for number in range(1003)]
     fs.pipe({f"{path}/{name}": b"" for name in names})
     assert [found.name for found in listing.walk(s3_url)] == names
+
+
+def test_ranges_of_keys_cover_a_tree_once(s3_url, monkeypatch):
+    names = [
+        f"{a}/{b}{number:02d}.jpg" for a in ("0", "9z", "é") for b in "a~" for number in range(12)
+    ]
+    fs, path = remote.filesystem(s3_url)
+    fs.pipe({f"{path}/{name}": b"" for name in names})
+    pages = partial(listing.s3_pages, MaxKeys=3)
+    monkeypatch.setattr(bulk_listing, "s3_pages", pages)
+    monkeypatch.setattr(bulk_listing, "_KEYS_AT_A_TIME", 3)
+    widths = []
+
+    def spread(call, items):
+        widths.append(len(items))
+        return map(call, items)
+
+    assert sorted(found.name for found in bulk_listing.list_tree(s3_url, spread)) == sorted(names)
+    assert max(widths) > 3
+
+
+def test_creating_a_file_never_replaces_one(folder):
+    url = urls.join(folder, "file")
+    assert (files.create(url, b"first"), files.create(url, b"second")) == (True, False)
+    assert files.read_range(url, 1, 3) == b"irs"
+    files.remove_all([url, urls.join(folder, "nothing")])
+    assert listing.list_dir(folder) == []
 
 
 def test_a_walk_follows_links_but_no_loop_and_opens_no_pipe(tmp_path):
@@ -142,6 +170,8 @@ def test_a_web_server_that_is_down_is_not_a_missing_file(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Answer) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         assert failure(files.read_bytes, 404) is MissingFile
+        assert failure(files.read_bytes, 400) is failure(files.read_bytes, 410) is MissingFile
+        assert failure(files.read_bytes, 429) is StorageError
         assert failure(files.read_bytes, 403) is Forbidden
         assert files.stat(f"http://127.0.0.1:{server.server_port}/404.jpg") is None
         assert failure(files.read_bytes, 503) is failure(files.stat, 503) is StorageError

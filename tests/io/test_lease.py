@@ -7,10 +7,10 @@ from threading import Barrier
 import pytest
 
 from saliency_core.errors import SaliencyError, UsageError
+from saliency_core.feature_store.journal import Journal
 from saliency_core.io import files, listing
 from saliency_core.io.documents import write_document
 from saliency_core.io.lease import Lease, is_held, state_url
-from saliency_core.io.markers import Markers
 
 
 @pytest.fixture(params=["local", "local without locks", "s3"])
@@ -67,7 +67,7 @@ def test_a_run_that_was_given_up_for_dead_can_commit_nothing(s3_url, monkeypatch
     frozen = Lease(s3_url)
     monkeypatch.setattr(frozen, "_keep_beating", lambda _: None)
     with frozen:
-        markers = Markers(state_url(s3_url, "markers"), frozen)
+        markers = Journal(state_url(s3_url, "markers"), frozen)
         with Lease(s3_url), pytest.raises(SaliencyError, match="Another run has taken over"):
             markers.commit({"late": 1})
     assert listing.list_dir(state_url(s3_url, "markers")) == []

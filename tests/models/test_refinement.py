@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from saliency_core.models.refinement import expected_iou, full_size_map
+from saliency_core.inputs.strips import whole
+from saliency_core.models.refinement import expected_iou, full_size_rows
 from saliency_core.recipes.recipe import RefinementSettings
 
 
@@ -13,7 +14,7 @@ def test_sharpening_multiplies_logits_and_stretches_nothing(sharpness, seed):
     logits = np.random.default_rng(seed).normal(-2, 1, (5, 7)).astype(np.float32)
     pixels = np.zeros((5, 7, 3), np.uint8)
     settings = RefinementSettings(guided=False, detail=0, sharpness=sharpness)
-    found = full_size_map(logits, pixels, pixels, settings)
+    found = whole(full_size_rows(logits, pixels, pixels, settings))
     np.testing.assert_allclose(found, expit(sharpness * logits), atol=1e-3)
 
 

@@ -2,7 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from saliency_core.regions.scaling import guided_enlarge, resize, shrink
+from saliency_core.inputs.strips import whole
+from saliency_core.regions.scaling import guided_rows, resize, shrink
 
 
 @pytest.mark.parametrize(
@@ -31,7 +32,9 @@ def test_guided_enlarging_matches_a_least_squares_fit_in_each_window():
         fit[y, x] = np.linalg.solve(normal, window.T @ values[y : y + 3, x : x + 3].ravel() / 9)
     fit = cv2.resize(cv2.blur(fit, (3, 3)), (26, 21))
     expected = ((fit[..., :3] * large / 255).sum(axis=2) + fit[..., 3]).clip(0, 1)
-    np.testing.assert_allclose(guided_enlarge(saliency, small, large, 1, 0.01), expected, atol=1e-3)
+    np.testing.assert_allclose(
+        whole(guided_rows(saliency, small, large, 1, 0.01)), expected, atol=1e-3
+    )
 
 
 def test_an_edge_lands_where_the_full_photo_has_it():
@@ -39,5 +42,5 @@ def test_an_edge_lands_where_the_full_photo_has_it():
     disc = np.hypot(y - 400, x - 400) < 250
     large = np.where(disc[..., None], [200, 40, 40], [30, 90, 160]).astype(np.uint8)
     small_map = resize(disc.astype(np.float32), 80, 80)
-    guided = guided_enlarge(small_map, resize(large, 80, 80), large)
+    guided = whole(guided_rows(small_map, resize(large, 80, 80), large))
     assert np.abs(guided - disc).max() < 0.1 < np.abs(resize(small_map, 800, 800) - disc).max()

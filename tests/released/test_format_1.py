@@ -55,7 +55,12 @@ def assert_same_rows(copy, out):
     """A later release may add columns."""
     before = pq.read_table(RELEASED / out / "results").sort_by("path")
     after = pq.read_table(copy / out / "results").sort_by("path")
-    assert after.select(before.column_names).to_pylist() == before.to_pylist()
+    # A failed photo is tried again, and a later decoder may word the details otherwise.
+    now, then = (
+        [row | {"error": (row["error"] or "").partition(":")[0]} for row in table.to_pylist()]
+        for table in (after.select(before.column_names), before)
+    )
+    assert now == then
 
 
 def test_predictions_are_kept_and_failures_stay_failures(copy):

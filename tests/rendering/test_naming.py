@@ -22,9 +22,9 @@ def test_a_newcomer_takes_no_stem_from_an_earlier_run():
 
 
 def test_case_matters_only_where_the_disk_tells_it_apart(monkeypatch):
-    monkeypatch.setattr(naming, "_IGNORES_CASE", False)
+    monkeypatch.setattr(naming, "IGNORES_CASE", False)
     assert assigned("X.jpg", "x.jpg") == ["X", "x"]
-    monkeypatch.setattr(naming, "_IGNORES_CASE", True)
+    monkeypatch.setattr(naming, "IGNORES_CASE", True)
     assert assigned("X.jpg", "x.jpg") == ["X", "x.jpg"]
 
 

@@ -10,7 +10,7 @@ from saliency_core.inputs.photos import Photo
 from saliency_core.models.base import Prediction
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.pictures import render_photo
-from saliency_core.rendering.results import failed_row, to_table
+from saliency_core.rendering.results import Span, failed_row, to_table
 from saliency_core.reports.predict_report import predict_report
 
 PREDICTION = Prediction(disc().astype(np.float32), 0.9)
@@ -24,7 +24,12 @@ def report(folder, rows, version=b"1"):
     (folder / "results").mkdir()
     table = to_table(rows).replace_schema_metadata({"saliency_format_version": version})
     pq.write_table(table, folder / "results" / "results.parquet")
-    return predict_report(folder, lambda names: dict.fromkeys(names, folder / "photo.png")).decode()
+
+    def locate(rows):
+        photo = Span(str(folder / "photo.png"))
+        return {row["path"]: (photo, row["map"] and Span(str(folder / row["map"]))) for row in rows}
+
+    return predict_report(folder, locate).decode()
 
 
 def cards(page):

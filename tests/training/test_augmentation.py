@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from saliency_core.training.augmentation import varied
-from saliency_core.training.samples import TokenSample
+from saliency_core.training.samples import HeadInput
 
 
 def sample(random):
@@ -10,7 +10,7 @@ def sample(random):
     cells, scale = random.integers(1, 30, (6, 6), np.int8), random.choice([1, 2, 4])
     target = np.kron(cells * scale, np.ones((8, 8))).astype(np.uint8)
     tokens = np.dstack([cells] * 400)
-    return TokenSample(tokens, np.full(400, scale), np.dstack([target] * 3), target, 255 - target)
+    return HeadInput(tokens, np.full(400, scale), np.dstack([target] * 3), target, 255 - target)
 
 
 def test_tokens_guide_and_target_stay_together_and_the_samples_stay_whole():

@@ -6,7 +6,7 @@ import pytest
 from saliency_core.features.stacking import harf_nodes
 from saliency_core.recipes.recipe import load_recipe
 from saliency_core.training.boosting import Table, boost, draw_table, to_forest
-from saliency_core.training.samples import Sample
+from saliency_core.training.samples import TrainingView
 from trees import FIVE_LEAVES
 
 SHARES = np.array([0, 0.25, 0.5, 0.8, 1])
@@ -15,7 +15,9 @@ SHARES = np.array([0, 0.25, 0.5, 0.8, 1])
 def sample(number):
     columns = {"node": np.arange(9, dtype=np.float32), "photo": np.full(9, number, np.float32)}
     tree = FIVE_LEAVES
-    return Sample(str(number), tree.leaves, tree.parent, columns, tree.areas[:5], SHARES, None)
+    return TrainingView(
+        str(number), tree.leaves, tree.parent, columns, tree.areas[:5], SHARES, None
+    )
 
 
 def table(seed, count=4000):

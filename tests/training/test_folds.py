@@ -7,7 +7,7 @@ from saliency_core.features.views import close_up
 from saliency_core.models.extraction import Extractor
 from saliency_core.models.selection import validation_names
 from saliency_core.recipes.recipe import load_recipe
-from saliency_core.training.samples import Sample, TokenSample, samples_of
+from saliency_core.training.samples import HeadInput, TrainingView, samples_of
 from saliency_core.training.token_head import train_heads
 from trees import FIVE_LEAVES
 
@@ -19,8 +19,8 @@ def test_scores_are_out_of_fold_for_a_photo_and_its_views():
     for photo, label in enumerate(labels):
         tokens = np.tile(random.integers(-99, 99, 96, np.int8), (2, 2, 1))
         target = np.full((16, 16), 255 * label, np.uint8)
-        seen = TokenSample(tokens, np.full(96, 0.02), np.zeros((16, 16, 3), np.uint8), target)
-        samples += [Sample(str(photo), None, None, {}, None, None, seen)] * 2
+        seen = HeadInput(tokens, np.full(96, 0.02), np.zeros((16, 16, 3), np.uint8), target)
+        samples += [TrainingView(str(photo), None, None, {}, None, None, seen)] * 2
     settings = load_recipe().changed(token_score={"width": 32, "depth": 0, "min_steps": 200})
     _, scores = train_heads(samples, samples, settings.token_score, 0, "cpu", lambda _: None)
     right = np.array([score.mean() > 0 for score in scores]).reshape(2, -1) == labels.repeat(2)

@@ -6,7 +6,7 @@ from PIL import Image
 from corpora import InProcess
 from saliency_core import load_model
 from saliency_core.recipes.recipe import load_recipe
-from saliency_core.training.samples import Sample, TokenSample, samples_of
+from saliency_core.training.samples import HeadInput, TrainingView, samples_of
 from saliency_core.training.token_head import train_heads
 from saliency_flows.experiment import experiment
 from saliency_flows.steps.experiment_settings import load_experiment
@@ -37,8 +37,8 @@ def test_the_head_does_not_learn_that_ignored_objects_are_background():
             np.kron(x, np.full((8, 8), 255, np.uint8)) for x in (cells & ~hidden, ~hidden)
         )
         guide = np.zeros((32, 32, 3), np.uint8)
-        seen = TokenSample(looks[cells * 1], np.full(32, 0.02), guide, target, known)
-        samples.append(Sample(str(photo), None, None, {}, None, None, seen))
+        seen = HeadInput(looks[cells * 1], np.full(32, 0.02), guide, target, known)
+        samples.append(TrainingView(str(photo), None, None, {}, None, None, seen))
     settings = load_recipe().changed(token_score={"width": 32, "depth": 0, "min_steps": 60})
     _, scores = train_heads(samples, [], settings.token_score, 0, "cpu", lambda _: None)
     under_ignored = np.stack(scores)[np.stack([x.for_head.known for x in samples]) == 0]

@@ -5,12 +5,14 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from saliency_core.errors import SaliencyError, UsageError
+from saliency_flows import require_supported_system
 
 COMMANDS = (
     "predict",
@@ -55,8 +57,21 @@ def _stop(number: int, _frame: object) -> None:
     # A second signal ends the process at once. Its children notice, and end too.
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.SIG_DFL)
-    os.write(sys.stderr.fileno(), b"\nStopping. The same command goes on from here.\n")
+    with suppress(OSError):
+        os.write(2, b"\nStopping. The same command goes on from here.\n")
     raise SystemExit(128 + number)
+
+
+def _prepare_process() -> None:
+    require_supported_system()
+    # A file that is opened later must not take the number of a stream that was closed.
+    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(null, True)
+    os.close(null)
+    # Names of files are UTF-8 in every table and on every worker, whatever the locale.
+    if sys.getfilesystemencoding() != "utf-8":
+        command = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
+        os.execve(sys.executable, command, os.environ | {"PYTHONUTF8": "1"})
 
 
 def main() -> None:
@@ -69,6 +84,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:
+        _prepare_process()
         app()
     except SaliencyError as error:
         from saliency_flows.console import say

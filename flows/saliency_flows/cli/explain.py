@@ -26,6 +26,7 @@ def command(
 
     from saliency_core.errors import Forbidden, MissingFile
     from saliency_core.features.device import usable_gpus
+    from saliency_core.inputs.content import read_companion
     from saliency_core.inputs.photos import decode_photo
     from saliency_core.io import files, urls
     from saliency_core.models.loading import load_model
@@ -54,7 +55,7 @@ def command(
     if method.uses_backbone and device != Device.cpu and (problem := usable_gpus().problem):
         say(f"Passed over: {problem}.")
     try:
-        companion = method.companion.read(method.companion(photo)) if method.companion else None
+        companion = read_companion(method.companion(photo)) if method.companion else None
         explain(method, pixels, companion).save(encoded, _FORMATS[suffix], quality=92)
     except PictureError as error:
         raise UsageError(f"{urls.display(photo)}: {error}") from None

@@ -60,6 +60,9 @@ def command(
     prune: Annotated[
         bool, _rerun("--prune", text="Delete the outputs of photos that have left the corpus.")
     ] = False,
+    replace: Annotated[
+        bool, _rerun("--replace", text="Let this corpus take the place of another one in DIR.")
+    ] = False,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
     device: DeviceOption = Device.auto,
@@ -87,6 +90,7 @@ def command(
         options=options,
         on_model_change=on_model_change,
         prune=prune,
+        replace=replace,
         workers=workers,
         cluster=cluster,
         device=device,

@@ -1,24 +1,29 @@
-"""The handle through which a stage computes."""
+"""The handle through which a flow computes."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from saliency_core.errors import UsageError
-from saliency_core.features.device import gpu_count, resolve_device
+from saliency_core.errors import DeviceLost, SaliencyError, UsageError
+from saliency_core.features.device import resolve_device, usable_gpus
 from saliency_core.io import urls
+from saliency_core.io.batches import batched, in_threads
 from saliency_flows.cluster import sizing
-from saliency_flows.cluster.jobs import Job, Result, Shard, Work
-from saliency_flows.cluster.sizing import Crew
+from saliency_flows.cluster.jobs import Job, Result, Routed, Shard, Work
+from saliency_flows.cluster.sizing import Size
 from saliency_flows.console import say
 from saliency_flows.progress import progress
 
 if TYPE_CHECKING:  # Dask is imported only once a job needs workers
-    from saliency_flows.cluster.sites import Site
+    from saliency_flows.cluster.backends import Backend
     from saliency_flows.cluster.slurm_settings import SlurmSettings
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _TINY_SECONDS = 2
 
@@ -42,8 +47,12 @@ class Cluster:
         self.device = device
         self.on_progress: Callable[[Job, int, int], None] | None = None
         """Told of a job, its units done and its total, at its start and after each shard."""
+        self.lost_workers = False
+        """Whether a worker has died with a shard, and may have left files half written."""
         self._announced = ""
-        self._site: Site | None = None
+        self._found_device: str | None = None
+        self._gpus: list[str] | None = None
+        self._backend: Backend | None = None
         self._slurm: SlurmSettings | None = None
         self._check_options()
 
@@ -59,60 +68,117 @@ class Cluster:
 
     def close(self) -> None:
         """Stop what this handle started. A later job starts it again."""
-        site, self._site = self._site, None
-        if site:
-            site.close()
+        backend, self._backend = self._backend, None
+        if backend:
+            backend.close()
 
-    def shard_size(self, job: Job, total: int) -> int:
-        """How many units to put in a shard, so that every worker is used and little is redone."""
-        if total <= 1 or self._is_tiny(job, total):
-            return max(1, total)
-        if self.address and not self._slurm:
-            workers = sum(self._site_for(job, total).client.nthreads().values())
-        else:
-            workers = sum(self._crew(job, total))
-        return sizing.shard_size(total, job.seconds_per_unit, max(1, workers))
-
-    def run(
+    def map(
         self,
         job: Job[Shard, Result],
-        shards: Iterable[Shard],
+        shards: Iterable[Shard | Routed | None],
         total: int,
         *,
         isolate: bool = False,
         known_crashes: int = 0,
+        device: str | None = None,
     ) -> Iterator[Result]:
         """Yield each shard's result as it arrives. `total` counts the units of all shards.
 
+        Shards are drawn as they are needed, and None says that the next depends on a result.
         With `isolate`, even a tiny job gets a worker, so that a crash cannot end this process.
         `known_crashes` counts the photos that ended their workers in an earlier run too.
         """
         if not total:
             return
-        results: Iterator[tuple[int, Result]]
-        if self._is_tiny(job, total) and not isolate:
-            device = resolve_device(self.device) if job.uses_backbone else "cpu"
-            place = f"{device}, in this process"
-            results = ((job.size(shard), job.run(shard, Work(job, device))) for shard in shards)
-        else:
-            from saliency_flows.cluster.runner import Runner
-
-            site = self._site_for(job, total)
-            # No worker of our own has a GPU unless it was started for one.
-            device = "cpu" if site.crew and not site.crew.gpus else self.device
-            runner = Runner(site, job, shards, total, device, known_crashes)
-            place, results = runner.start(), runner.results()
+        routed = (x if x is None or isinstance(x, Routed) else Routed(job, x) for x in shards)
+        place, results = self._start(
+            job, routed, total, isolate, known_crashes, device or self.device
+        )
         if place != self._announced:
             self._announced = place
             say(f"{job.label} on {place}.")
-        done = 0
-        self._report(job, done, total)
+        units = 0.0
+        self._report(job, 0, total)
         with progress(job.label, total, job.unit) as show:
-            for size, result in results:
-                done += size
-                show(done)
+            for (its_job, shard, _), result in results:
+                units += its_job.units(shard, result)
+                show(done := min(total, round(units)))
                 self._report(job, done, total)
                 yield result
+
+    def map_items(self, job: Job[list[T], Result], items: Sequence[T]) -> Iterator[Result]:
+        """Like `map`, with the items cut into shards here."""
+        if items:
+            yield from self.map(job, batched(items, self.shard_size(job, len(items))), len(items))
+
+    def spread(self, call: Callable[[T], R], items: list[T]) -> Iterable[R]:
+        """Make requests to remote storage: on the workers, if they are many and on a cluster."""
+        if not self.address or len(items) < 2:
+            return in_threads(call, items)
+        from saliency_flows.cluster.dispatch import Dispatcher
+
+        job = _Requests(call)
+        dispatcher = Dispatcher(self._backend_for(job, len(items)), job, "cpu")
+        size = -(-len(items) // dispatcher.start().threads)
+        shards = (Routed(job, each) for each in enumerate(batched(items, size)))
+        answers = dict(result for _, result in dispatcher.results(shards))
+        return (answer for number in sorted(answers) for answer in answers[number])
+
+    def worker_count(self, job: Job, total: int) -> int:
+        if self._is_tiny(job, total):
+            return 1
+        if self.address and not self._slurm:
+            backend = self._backend_for(job, total)
+            return max(1, sum(backend.ask(lambda: backend.client.nthreads()).values()))
+        size = self._size(job, total)
+        return size.cpus or size.gpus
+
+    def shard_size(self, job: Job, total: int) -> int:
+        """How many units to put in a shard, so that every worker is used and little is redone."""
+        if total <= 1 or self._is_tiny(job, total):
+            return max(1, total)
+        on_gpu = job.uses_backbone and self.backbone_device() == "cuda"
+        return sizing.shard_size(total, job.seconds_per_unit, self.worker_count(job, total), on_gpu)
+
+    def backbone_device(self) -> str:
+        """`cuda` if a backbone would run on GPUs, else `cpu`. It starts no worker."""
+        if self.device != "auto":
+            return self.device
+        if not self.address or self._slurm:
+            return "cuda" if (self._slurm.gpu if self._slurm else self._local_gpus()) else "cpu"
+        from saliency_flows.cluster.dispatch import Dispatcher
+
+        if self._found_device is None:
+            job = _Requests(str, uses_backbone=True)
+            workers = Dispatcher(self._backend_for(job, 1), job, "auto").start()
+            self._found_device = "cpu" if workers.device == "cpu" else "cuda"
+        return self._found_device
+
+    def _start(
+        self,
+        job: Job[Any, Result],
+        shards: Iterator[Routed | None],
+        total: int,
+        isolate: bool,
+        known_crashes: int,
+        device: str,
+    ) -> tuple[str, Iterator[tuple[Routed, Result]]]:
+        """Where the job runs, in words, and its shards with their results."""
+        if self._is_tiny(job, total) and not isolate:
+            work = Work(self.backbone_device() if job.uses_backbone else "cpu")
+            return f"{work.device}, in this process", _run_here(shards, work)
+        from saliency_flows.cluster.dispatch import Dispatcher
+
+        backend = self._backend_for(job, total)
+        # No worker of our own has a GPU unless it was started for one.
+        device = "cpu" if backend.size and not backend.size.gpus else device
+        dispatcher = Dispatcher(backend, job, device, known_crashes)
+
+        def dispatched() -> Iterator[tuple[Routed, Result]]:
+            yield from dispatcher.results(shards)
+            self.lost_workers |= dispatcher.lost_workers
+
+        return dispatcher.start().describe(), dispatched()
 
     def _report(self, job: Job, done: int, total: int) -> None:
         if self.on_progress:
@@ -143,41 +209,69 @@ class Cluster:
             )
 
     def _is_tiny(self, job: Job, total: int) -> bool:
-        if self.address or self.workers or self._site:
+        if self.address or self.workers or self._backend:
             return False
         return total * job.seconds_per_unit <= _TINY_SECONDS
 
-    def _crew(self, job: Job, total: int) -> Crew:
+    def _local_gpus(self) -> list[str]:
+        if self._gpus is None:
+            indices, problem = usable_gpus()
+            if problem:
+                say(f"{'Passing over a GPU' if indices else 'Using the CPU'}: {problem}.")
+            self._gpus = sizing.visible_gpus(indices)
+        return self._gpus
+
+    def _size(self, job: Job, total: int) -> Size:
         wants_gpu = job.uses_backbone and self.device != "cpu"
         if self._slurm:
             cpu, gpu = self._slurm.cpu, self._slurm.gpu
             gpus = gpu.jobs if gpu and (wants_gpu or not cpu) else 0
-            return Crew(cpu.jobs * cpu.cores if cpu else 0, gpus)
-        gpus = gpu_count() if wants_gpu else 0
-        cpus = self.workers or sizing.local_crew(gpus, *sizing.this_machine()).cpus
+            return Size(cpu.jobs * cpu.cores if cpu else 0, gpus)
+        gpus = len(self._local_gpus()) if wants_gpu else 0
+        cpus = self.workers or sizing.local_size(gpus, *sizing.this_machine()).cpus
         shards = 1 if self._is_tiny(job, total) else total
-        return Crew(min(cpus, shards), min(gpus, shards))
+        return Size(min(cpus, shards), min(gpus, shards))
 
-    def _site_for(self, job: Job, total: int) -> Site:
-        from saliency_flows.cluster.sites import ExistingSite, LocalSite
+    def _backend_for(self, job: Job, total: int) -> Backend:
+        from saliency_flows.cluster.backends import ExistingBackend, LocalBackend
 
         if not self.address and job.uses_backbone:
             job.check_deep()  # any download happens once, and outside a photo's time limit
-        if self._site and self._site.crew:
-            have, want = self._site.crew, self._crew(job, total)
+        if self._backend and (have := self._backend.size):
+            want = self._size(job, total)
             if want.cpus > have.cpus or want.gpus > have.gpus:
                 self.close()
-        if self._site is None:
-            site: Site
+        if self._backend is None:
+            backend: Backend
             if not self.address:
-                site = LocalSite(self._crew(job, total))
+                cpus, gpus = self._size(job, total)
+                backend = LocalBackend(cpus, (self._gpus or [])[:gpus])
             elif self._slurm:
-                from saliency_flows.cluster.slurm import SlurmSite
+                from saliency_flows.cluster.slurm import SlurmBackend
 
                 folder = Path(self.address).parent / Path(self._slurm.folder).expanduser()
-                site = SlurmSite(self._slurm, folder, self._crew(job, total))
+                backend = SlurmBackend(self._slurm, folder, self._size(job, total))
             else:
-                site = ExistingSite(self.address)
-            site.open()
-            self._site = site
-        return self._site
+                backend = ExistingBackend(self.address)
+            backend.open()
+            self._backend = backend
+            if backend.dashboard:
+                say(f"Dask dashboard: {backend.dashboard}")
+        return self._backend
+
+
+def _run_here(shards: Iterator[Routed | None], work: Work) -> Iterator[tuple[Routed, Any]]:
+    try:
+        yield from ((each, each.job.run(each.shard, work)) for each in shards if each)
+    except DeviceLost as error:
+        raise SaliencyError(f"{error} Try again, or give --device cpu.") from None
+
+
+@dataclass(frozen=True)
+class _Requests(Job[tuple[int, list], tuple[int, list]]):
+    call: Callable
+    uses_backbone: bool = False
+    label = "Listing"
+
+    def run(self, shard: tuple[int, list], work: Work) -> tuple[int, list]:
+        return shard[0], list(in_threads(self.call, shard[1]))

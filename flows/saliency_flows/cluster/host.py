@@ -13,6 +13,16 @@ GPU = "GPU"
 """The Dask resource that marks a worker as one for the backbone."""
 
 _LOOPBACK = "127.0.0.1"
+SCHEDULER_OPTIONS: dict[str, Any] = {
+    # Another worker would only die of the same photo, so the scheduler reports the first death.
+    "allowed_failures": 0,
+    "dashboard": True,
+    "dashboard_address": f"{_LOOPBACK}:0",
+}
+
+
+def dashboard_of(scheduler: Scheduler) -> str:
+    return f"http://{_LOOPBACK}:{scheduler.http_server.port}/status"
 
 
 def write_credentials(folder: Path) -> None:
@@ -33,24 +43,23 @@ def credentials(folder: Path) -> Security:
     )
 
 
-async def serve(folder: str, listen: dict[str, Any], cpus: int, gpus: list[str]) -> None:
+async def serve(folder: str, cpus: int, gpus: list[str]) -> None:
     scratch = Path(folder)
     common: dict[str, Any] = {
         "protocol": "tls",
         "security": credentials(scratch),
-        "dashboard": False,
-        "dashboard_address": f"{_LOOPBACK}:0",
+        "host": _LOOPBACK,
     }
-    # The runner decides what to try again, so the scheduler reports the first death.
-    scheduler = await Scheduler(port=0, allowed_failures=0, **listen, **common)
-    (scratch / "address.partial").write_text(scheduler.address)
+    scheduler = await Scheduler(port=0, **SCHEDULER_OPTIONS, **common)
+    (scratch / "address.partial").write_text(f"{scheduler.address} {dashboard_of(scheduler)}")
     os.replace(scratch / "address.partial", scratch / "address")  # noqa: PTH105
 
     def nanny(name: str, visible: str, resources: dict[str, int]) -> Nanny:
         return Nanny(
             scheduler.address,
             name=name,
-            host=_LOOPBACK,
+            dashboard=False,
+            dashboard_address=f"{_LOOPBACK}:0",
             nthreads=1,
             # Dask's limit is for results that it could spill, and a shard leaves none.
             memory_limit=0,

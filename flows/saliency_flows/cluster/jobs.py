@@ -1,16 +1,20 @@
-"""What a stage hands to the cluster, and what its code is handed on a worker."""
+"""What a flow hands to the cluster, and what its code is handed on a worker."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from saliency_core.errors import PictureError
+from saliency_core.errors import DeviceLost, PictureError, SaliencyError
+from saliency_core.io import urls
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
 Item = TypeVar("Item")
+Kept = TypeVar("Kept")
 Outcome = TypeVar("Outcome")
+
+CRASH = "Crash: its worker died or hung on it, again and again."
 
 
 class Job(ABC, Generic[Shard, Result]):
@@ -26,70 +30,100 @@ class Job(ABC, Generic[Shard, Result]):
     seconds_per_unit: float = 0.3
     """A rough cost on one core. It sizes shards, and says whether a cluster is worth starting."""
     uses_backbone: bool = False
-    """Whether `deep` gains from a GPU."""
+    """Whether its photos have a step that gains from a GPU."""
 
     @abstractmethod
     def run(self, shard: Shard, work: "Work") -> Result:
-        """Do one shard. Any exception stops the whole run."""
+        """Do one shard. An exception outside `work.guard` stops the whole run."""
 
-    def size(self, shard: Any) -> int:
-        """How many units a shard holds."""
+    def units(self, shard: Any, result: Result) -> float:
+        """How many units a finished shard held."""
         return len(shard)
 
     def check(self) -> None:
         """Raise SaliencyError if this worker of a remote cluster cannot reach the data."""
 
     def check_deep(self) -> None:
-        """Raise SaliencyError if this worker, which will run `deep`, cannot reach the weights."""
+        """Raise SaliencyError if this worker, which will run the backbone, lacks its weights."""
 
-    def deep(self, inputs: Sequence[Any], device: str) -> list[Any]:
-        """The middle step of `Work.steps`, for a batch. It may run on another machine."""
-        return [None] * len(inputs)
+    def warm_up(self, device: str) -> None:
+        """Load what the first photo would, so that its time limit is for itself alone."""
+
+
+class FirstStep(NamedTuple, Generic[Kept]):
+    """A photo after its first step."""
+
+    kept: Kept
+    for_device: object
+    kept_bytes: int
+
+
+class PhotoJob(Job[Shard, Result], Generic[Shard, Result, Item, Kept, Outcome]):
+    """A job whose photos take three steps, so that the middle one can run on a GPU worker."""
+
+    @abstractmethod
+    def read(self, shard: Shard) -> Iterable[Item]:
+        """Storage is read here, outside any photo's time limit."""
+
+    @abstractmethod
+    def name(self, item: Item) -> str: ...
+
+    @abstractmethod
+    def segment(self, item: Item) -> FirstStep[Kept] | None:
+        """None for an item that needs no more work."""
+
+    @abstractmethod
+    def backbone(self, inputs: Sequence[Any], device: str) -> list[Any]:
+        """From the `for_device` of several photos to the `deep` of each."""
+
+    @abstractmethod
+    def finish(self, item: Item, kept: Kept, deep: Any) -> Outcome: ...
+
+    @abstractmethod
+    def commit(
+        self, shard: Shard, outcomes: Iterable[tuple[Item, Outcome | PictureError | None]]
+    ) -> Result: ...
+
+    def run(self, shard: Shard, work: "Work") -> Result:
+        return self.commit(shard, ((x, self.outcome(x, work)) for x in self.read(shard)))
+
+    def outcome(self, item: Item, work: "Work") -> Outcome | PictureError | None:
+        """All three steps of one photo."""
+        try:
+            with work.guard(self.name(item)):
+                if (segmented := self.segment(item)) is None:
+                    return None
+                (deep,) = self.backbone([segmented.for_device], work.device)
+                return self.finish(item, segmented.kept, deep)
+        except PictureError as error:
+            return PictureError(*error.args)  # the traceback would keep the pixels alive
+
+
+class Routed(NamedTuple):
+    """In place of a shard: one that is for another job, or for the worker that holds its data."""
+
+    job: Job
+    shard: object
+    worker: str = ""
 
 
 class Work:
-    """Runs the photos of one shard, one after the other, in this process."""
+    """Where a shard runs."""
 
-    def __init__(self, job: Job, device: str = "cpu") -> None:
-        self.job = job
+    def __init__(self, device: str = "cpu", worker: str = "") -> None:
         self.device = device
+        self.worker = worker
+        """The worker's address; empty in any other process."""
 
     @contextmanager
     def guard(self, name: str) -> Iterator[None]:
-        """Surround the work on one photo, so that a crash or a hang is traced to it.
-
-        Entering raises PictureError for a photo that is known to end its worker.
-        """
-        yield
-
-    def steps(
-        self,
-        items: Iterable[Item],
-        name: Callable[[Item], str],
-        prepare: Callable[[Item], tuple[Any, Any]],
-        finish: Callable[[Item, Any, Any], Outcome],
-    ) -> Iterator[tuple[Item, Outcome | PictureError]]:
-        """Take each item through three guarded steps, in order, holding only a few at a time.
-
-        `prepare(item)` gives `(kept, for_device)`. Only `for_device` travels to `Job.deep`, and
-        `finish(item, kept, deep)` gives the outcome. A PictureError becomes the item's outcome.
-        """
-        for item in items:
-            outcome: Outcome | PictureError
-            try:
-                with self.guard(name(item)):
-                    outcome = self._all_steps(item, prepare, finish)
-            except PictureError as error:
-                # The traceback would keep the photo's pixels alive.
-                outcome = PictureError(*error.args)
-            yield item, outcome
-
-    def _all_steps(
-        self,
-        item: Item,
-        prepare: Callable[[Item], tuple[Any, Any]],
-        finish: Callable[[Item, Any, Any], Outcome],
-    ) -> Outcome:
-        kept, for_device = prepare(item)
-        (deep,) = self.job.deep([for_device], self.device)
-        return finish(item, kept, deep)
+        """Surround the work on one photo. Whatever goes wrong with it leaves as a PictureError."""
+        try:
+            yield
+        except (SaliencyError, DeviceLost, ImportError):
+            raise
+        except MemoryError:
+            raise PictureError("Out of memory: the photo needs more than is free.") from None
+        except Exception as error:
+            cause = f"{type(error).__name__}: {urls.describe(error)[:300]}"
+            raise PictureError(f"Unexpected error: {cause}.") from None

@@ -7,17 +7,18 @@ from typing import NamedTuple
 _WORKER_BYTES = 1.5 * 2**30
 _SHARD_SECONDS = 15
 _SHARDS_PER_WORKER = 8
+_GPU_BATCH = 32
 
 
-class Crew(NamedTuple):
+class Size(NamedTuple):
     cpus: int
     gpus: int = 0
 
 
-def local_crew(gpus: int, cores: int, memory: float) -> Crew:
+def local_size(gpus: int, cores: int, memory: float) -> Size:
     """One worker a GPU, and one for each other core that memory allows beside the driver."""
     fitting = min(cores, int(memory / _WORKER_BYTES) - 1)
-    return Crew(max(1, fitting - gpus), gpus)
+    return Size(max(1, fitting - gpus), gpus)
 
 
 def this_machine() -> tuple[int, int]:
@@ -28,13 +29,13 @@ def this_machine() -> tuple[int, int]:
     return cpu_count(), memory_limit()
 
 
-def visible_gpus(count: int) -> list[str]:
-    """What CUDA_VISIBLE_DEVICES must say to show a worker each of this process's GPUs alone."""
+def visible_gpus(indices: list[int]) -> list[str]:
+    """What CUDA_VISIBLE_DEVICES must say to show a worker each of these GPUs alone."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+    return [listed.split(",")[index] if listed else str(index) for index in indices]
 
 
-def shard_size(total: int, seconds_per_unit: float, workers: int) -> int:
+def shard_size(total: int, seconds_per_unit: float, workers: int, on_gpu: bool = False) -> int:
     """Short enough that a crash loses little, and the last shards leave nobody idle for long."""
-    shared_out = math.ceil(total / (_SHARDS_PER_WORKER * workers))
+    shared_out = max(math.ceil(total / (_SHARDS_PER_WORKER * workers)), _GPU_BATCH * on_gpu)
     return max(1, min(shared_out, round(_SHARD_SECONDS / seconds_per_unit)))

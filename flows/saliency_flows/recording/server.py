@@ -2,10 +2,8 @@
 
 import socket
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 from prefect.client.orchestration import get_client
@@ -15,7 +13,7 @@ from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
 from saliency_core.errors import UsageError
 from saliency_core.io import urls
-from saliency_flows.cluster.tether import Tether
+from saliency_flows.cluster.children import ChildProcess, temporary_folder
 from saliency_flows.console import say
 
 _DRAIN_SECONDS = 10
@@ -52,7 +50,7 @@ def own_server() -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    home = Path(tempfile.mkdtemp(prefix="saliency-"))
+    home = temporary_folder()
     settings = {
         "PREFECT_HOME": str(home),
         "PREFECT_API_URL": f"{url}/api",
@@ -66,7 +64,7 @@ def own_server() -> Iterator[str]:
     }
     app = ["--factory", "prefect.server.api.server:create_app", "--log-level", "warning"]
     command = [sys.executable, "-P", "-m", "uvicorn", *app, "--host=127.0.0.1", f"--port={port}"]
-    with Tether("The Prefect server", command, scratch=home, env=settings) as server:
+    with ChildProcess("The Prefect server", command, scratch=home, env=settings) as server:
         with httpx.Client(trust_env=False) as client:
             server.wait_for(lambda: _answers(client, url))
         yield url

@@ -7,12 +7,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictInt, field_validator, model_validator
 
+from saliency_core.inputs.entries import Companion
 from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.mask_checks import check_masks
-from saliency_core.inputs.pairs import Pairing, find_pairs, pairs_with_ucm2
-from saliency_core.inputs.sources import list_inputs
+from saliency_core.inputs.pairs import Pairing, find_pairs, with_companions
+from saliency_core.inputs.sources import find_corpus
 from saliency_core.io import urls
 from saliency_core.io.settings import Settings, load_toml
+from saliency_core.models.extraction import segmenter_of
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
 from saliency_core.rendering.options import OutputOptions
@@ -55,6 +57,7 @@ class Train(Dataset):
 class Predict(OutputOptions):
     images: Place
     prune: bool = False
+    replace: bool = False
     on_model_change: Literal["refuse", "keep", "redo"] | None = None
 
     @property
@@ -129,33 +132,33 @@ def load_experiment(file: urls.Location) -> Experiment:
     model = recipe = None
     if train:
         recipe = load_recipe(located(train.recipe, built_in_recipes()))
-        reads_ucm2 = recipe.reads_ucm2
+        companion = segmenter_of(recipe).companion
     else:
         model = resolve_model(located(settings.model or "default", _BUILT_IN_MODELS))
-        reads_ucm2 = load_model(model, "cpu").reads_ucm2
+        companion = load_model(model, "cpu").companion
     if predict:
         predict = predict.model_copy(update={"images": located(predict.images)})
-        next(list_inputs(predict.images, out))
+        next(find_corpus(predict.images, out).entries(out))
     validation = train.validation if train else None
     test_sets = {name: placed(dataset) for name, dataset in settings.test.items()}
     return Experiment(
         out=out,
         model=model,
         recipe=recipe,
-        train=_pairing(placed(train), reads_ucm2) if train else None,
-        validation=_pairing(placed(validation), reads_ucm2) if validation else None,
-        tests={name: _pairing(dataset, reads_ucm2) for name, dataset in test_sets.items()},
+        train=_pairing(placed(train), companion) if train else None,
+        validation=_pairing(placed(validation), companion) if validation else None,
+        tests={name: _pairing(dataset, companion) for name, dataset in test_sets.items()},
         test_sets=test_sets,
         predict=predict,
         train_set=train,
     )
 
 
-def _pairing(given: Dataset, reads_ucm2: bool) -> Pairing:
+def _pairing(given: Dataset, companion: Companion | None) -> Pairing:
     found = find_pairs(
         given.dataset, images=given.images, masks=given.masks, mask_suffix=given.mask_suffix
     ).labelled(Labels.parse(given.foreground, given.ignore))
-    return replace(found, pairs=pairs_with_ucm2(found.pairs)) if reads_ucm2 else found
+    return replace(found, pairs=with_companions(found.pairs, companion))
 
 
 def _relative_to(folder: str, place: str) -> str:

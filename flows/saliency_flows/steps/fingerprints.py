@@ -5,11 +5,11 @@ import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from saliency_core.inputs.content import digest_of, read_photos, sighting
+from saliency_core.inputs.content import read_photos
+from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.pairs import Pair
-from saliency_core.inputs.sources import Entry
 from saliency_core.io import files
-from saliency_core.io.batches import batched
+from saliency_core.io.digests import digest_of
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.cluster.jobs import Job, Work
 
@@ -26,7 +26,7 @@ def as_listed(pairs: Iterable[Pair]) -> list[list[str]]:
     return [
         [
             pair.name,
-            *(sighting(entry) or uuid.uuid4().hex for entry in (pair.image, pair.mask)),
+            *(entry.signature or uuid.uuid4().hex for entry in (pair.image, pair.mask)),
             *_labels(pair),
         ]
         for pair in pairs
@@ -38,9 +38,7 @@ def as_read(pairs: Sequence[Pair], cluster: Cluster) -> list[list[str | None]]:
     entries = [entry for pair in pairs for entry in (pair.image, pair.mask)]
     job = _Digesting(entries[0])
     digests: dict[str, str | None] = {}
-    for found in cluster.run(
-        job, batched(entries, cluster.shard_size(job, len(entries))), len(entries)
-    ):
+    for found in cluster.map_items(job, entries):
         digests |= found
     return [
         [pair.name, digests[pair.image.url], digests[pair.mask.url], *_labels(pair)]

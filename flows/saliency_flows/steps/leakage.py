@@ -11,7 +11,6 @@ from saliency_core.errors import Forbidden, MissingFile, PictureError
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.io import files, urls
-from saliency_core.io.batches import batched
 from saliency_core.metrics.leakage import find_copies, fingerprint
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.cluster.jobs import Job, Work
@@ -43,7 +42,7 @@ class LeakSummary:
 
 
 @dataclass(frozen=True)
-class FingerprintJob(Job[Sequence[str], Prints]):
+class FingerprintJob(Job[list[str], Prints]):
     sample: str
     label = "Looking for leaks"
     seconds_per_unit = 0.005
@@ -84,4 +83,4 @@ def find_leaks(
 def _fingerprints(urls: list[str], cluster: Cluster) -> Iterator[Prints]:
     if urls:
         job = FingerprintJob(urls[0])
-        yield from cluster.run(job, batched(urls, cluster.shard_size(job, len(urls))), len(urls))
+        yield from cluster.map_items(job, urls)

@@ -37,7 +37,7 @@ class Training:
 def retrain(plan: Experiment, state: str, cluster: Cluster) -> Training:
     """Bring `models/` up to date. `state` is a file that records each step once it is done."""
     assert plan.recipe
-    models, recipe = urls.join(plan.out, "models"), plan.recipe.model_dump(mode="json")
+    models, recipe = urls.join(plan.out, "models"), plan.recipe.identity()
     last = Training(**read_document(state) or {})
     if last.model and not _is_whole(urls.join(models, last.model)):
         last = Training()

@@ -2,10 +2,10 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import Self
 
-from saliency_core.ledger.progress import Progress
-
-_KEPT_FAILURES = 20
+from saliency_core.io.status import RunStatus
+from saliency_flows.tasks.counts import Counts
 
 
 @dataclass
@@ -13,6 +13,8 @@ class RunSummary:
     """Counts of photos, those in tars included."""
 
     computed: int = 0
+    replaced: int = 0
+    """Those of `computed` that had a result from an earlier run."""
     reused: int = 0
     failed: int = 0
     known_failed: int = 0
@@ -21,42 +23,47 @@ class RunSummary:
     """Names and causes, new ones first."""
     seconds: float = 0
 
+    @classmethod
+    def of(cls, counts: Counts, started: float, **more: object) -> Self:
+        return cls(
+            counts.computed,
+            counts.replaced,
+            counts.done - counts.computed,
+            counts.failed,
+            counts.known_failed,
+            [(name, cause) for _, name, cause in sorted(counts.failures)],
+            time.monotonic() - started,
+            **more,
+        )
+
     @property
     def total(self) -> int:
         return self.computed + self.reused + self.failed
 
     def describe(self) -> str:
-        failed = f"{self.failed:,} failed"
+        computed, failed = f"{self.computed:,} computed", f"{self.failed:,} failed"
+        if self.replaced:
+            computed += f" ({self.computed - self.replaced:,} added, {self.replaced:,} replaced)"
         if self.failed:
             failed += f" ({self.failed - self.known_failed:,} new, {self.known_failed:,} known)"
         return (
             f"{self.total:,} {'photo' if self.total == 1 else 'photos'} in {self.seconds:.1f} s: "
-            f"{self.computed:,} computed, {self.reused:,} already done, {failed}."
+            f"{computed}, {self.reused:,} already done, {failed}."
         )
 
 
-class Tally:
-    """Gathers a summary as shards finish. It names the first `limit` failures, or all."""
+class Pace:
+    """Keeps a status's counts, its rate and its time left, as shards finish."""
 
-    def __init__(self, limit: int | None = _KEPT_FAILURES) -> None:
-        self.computed = 0
-        self._limit = limit
-        self._start = time.monotonic()
-        self._known = 0
-        self._named: list[tuple[bool, str, str]] = []
+    def __init__(self, status: RunStatus) -> None:
+        self._status = status
+        self._started, self._photos = time.monotonic(), 0
 
-    def fail(self, name: str, cause: str, known: bool) -> None:
-        self._known += known
-        self._named.append((known, name, cause))
-        if self._limit and len(self._named) > 2 * self._limit:
-            self._named = sorted(self._named)[: self._limit]
-
-    def fields(self, progress: Progress) -> dict:
-        return {
-            "computed": self.computed,
-            "reused": progress.done - self.computed,
-            "failed": progress.failed,
-            "known_failed": self._known,
-            "failures": [(name, cause) for _, name, cause in sorted(self._named)[: self._limit]],
-            "seconds": time.monotonic() - self._start,
-        }
+    def advance(self, done: int, failed: int, unopened: float = 0) -> None:
+        """`unopened` is a guess at the photos in tars that `left` does not count yet."""
+        status = self._status
+        self._photos += done + failed
+        status.done, status.failed = status.done + done, status.failed + failed
+        if self._photos > 0:
+            status.rate = self._photos / (time.monotonic() - self._started)
+            status.seconds_left = (status.left + unopened) / status.rate

@@ -13,7 +13,7 @@ from saliency_core.io.batches import overlapped
 from saliency_core.models.extraction import Extractor
 from saliency_core.models.selection import MOST_VALIDATION_PHOTOS, name_rank, validation_names
 from saliency_core.recipes.recipe import Recipe
-from saliency_core.training.samples import Sample, samples_of
+from saliency_core.training.samples import TrainingView, samples_of
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.extract import ExtractSummary, extract
@@ -73,10 +73,10 @@ class TrainingSet:
             )
         return summary
 
-    def samples(self, role: str, features: FeatureStore) -> list[Sample]:
+    def samples(self, role: str, features: FeatureStore) -> list[TrainingView]:
         problems = {}
 
-        def read(pair: Pair) -> list[Sample]:
+        def read(pair: Pair) -> list[TrainingView]:
             try:
                 mask = decode_labelled(files.read_bytes(pair.mask.url), pair.labels)
             except (PictureError, MissingFile, Forbidden) as error:

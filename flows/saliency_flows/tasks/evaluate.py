@@ -52,7 +52,7 @@ class Fetched(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ScoreJob(Job[Sequence[Pair], Scored]):
+class ScoreJob(Job[list[Pair], Scored]):
     sample: Pair
     seconds_per_unit: float
     label = "Evaluating"

@@ -1,27 +1,31 @@
 """What workers do for `extract`: hash photos, check stored shards, and compute features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from saliency_core.errors import PictureError, SaliencyError
-from saliency_core.feature_store.catalogue import StoredShard, store_shard
+from saliency_core.feature_store.catalogue import StoredShard, as_entries, store_shard
+from saliency_core.feature_store.journal import JournalWriter
 from saliency_core.feature_store.shards import Arrays, DamagedShard, ShardReader, listing_digest
 from saliency_core.inputs.content import Content, read_photos
-from saliency_core.inputs.sources import Entry
+from saliency_core.inputs.entries import Entry
 from saliency_core.io import files, urls
-from saliency_core.io.lease import Permit
-from saliency_core.models.extraction import Extractor
+from saliency_core.models.extraction import Extractor, Views
 from saliency_core.recipes.recipe import Recipe
-from saliency_flows.cluster.jobs import Job, Work
+from saliency_flows.cluster.jobs import FirstStep, Job, PhotoJob, Work
+from saliency_flows.tasks.models import trial_picture
 
 _HELD_BYTES = 48 << 20
+_BYTES_A_VIEW = 4 << 20
 
 
 class Wanted(NamedTuple):
     entry: Entry
-    tokens: bool
+    tokens: bool = False
+    last_error: str = ""
 
 
 class Seen(NamedTuple):
@@ -35,24 +39,40 @@ class Extracted(NamedTuple):
     shards: list[StoredShard]
 
 
+class Fetched(NamedTuple):
+    wanted: Wanted
+    content: Content
+
+
+def photo_key(entry: Entry) -> str:
+    return f"{entry.signature}:{entry.name}"
+
+
+def seen_entries(photos: Iterable[Seen]) -> dict[str, Any]:
+    return {photo_key(entry): {"digest": digest, "error": error} for entry, digest, error in photos}
+
+
 @dataclass(frozen=True)
 class _StoreJob:
-    permit: Permit
+    photos: JournalWriter
+    catalogue: JournalWriter
     example: Entry
 
     def check(self) -> None:
-        self.permit.confirm()
+        self.photos.permit.confirm()
         if self.example.stamp and not files.exists(self.example.url):
             raise SaliencyError(f"It cannot see {urls.display(self.example.url)}.")
 
 
-class HashJob(_StoreJob, Job[list[Entry], list[Seen]]):
+class HashJob(_StoreJob, Job[list[Wanted], list[Seen]]):
     label = "Looking for known photos"
     seconds_per_unit = 0.001
 
-    def run(self, shard: list[Entry], work: Work) -> list[Seen]:
-        contents = zip(shard, read_photos(shard), strict=True)
-        return [Seen(entry, content.digest) for entry, content in contents]
+    def run(self, shard: list[Wanted], work: Work) -> list[Seen]:
+        contents = zip(shard, read_photos([wanted.entry for wanted in shard]), strict=True)
+        photos = [Seen(entry, content.digest, error) for (entry, _, error), content in contents]
+        self.photos.commit(seen_entries(seen for seen in photos if seen.digest))
+        return photos
 
 
 class VerifyJob(_StoreJob, Job[list[StoredShard], list[tuple[StoredShard, bool]]]):
@@ -71,6 +91,7 @@ class VerifyJob(_StoreJob, Job[list[StoredShard], list[tuple[StoredShard, bool]]
                 verdicts.append((listed, False))
             else:
                 verdicts.append((listed, True))
+        self.catalogue.commit(as_entries(stored for stored, whole in verdicts if whole))
         return verdicts
 
 
@@ -80,8 +101,10 @@ def _extractor(recipe: Recipe, device: str) -> Extractor:
 
 
 @dataclass(frozen=True)
-class ExtractJob(_StoreJob, Job[list[Wanted], Extracted]):
+class ExtractJob(_StoreJob, PhotoJob[list[Wanted], Extracted, Fetched, Views, Arrays]):
     recipe: Recipe
+    features: str
+    """The digest that names these features. It depends on the precision that makes them."""
     folder: str
 
     label = "Extracting"
@@ -92,28 +115,44 @@ class ExtractJob(_StoreJob, Job[list[Wanted], Extracted]):
 
         locate_weights(self.recipe.backbone)
 
-    def deep(self, inputs: Sequence[Any], device: str) -> list[Any]:
-        return _extractor(self.recipe, device).deep(inputs)
+    def warm_up(self, device: str) -> None:
+        extractor = _extractor(self.recipe, device)
+        with suppress(PictureError):
+            prepared = extractor.prepare(trial_picture(), False)
+            extractor.finish(prepared.for_finish, extractor.deep([prepared.for_device])[0])
 
-    def run(self, shard: list[Wanted], work: Work) -> Extracted:
-        extractor = _extractor(self.recipe, "cpu")
+    def read(self, shard: list[Wanted]) -> Iterator[Fetched]:
+        return map(Fetched, shard, read_photos([wanted.entry for wanted in shard]))
 
-        def prepare(item: tuple[Wanted, Content]) -> tuple[Any, Any]:
-            photo = item[1].decode()
-            prepared = extractor.prepare(photo.pixels, item[0].tokens, photo.ucm2)
-            return prepared.for_finish, prepared.for_device
+    def name(self, item: Fetched) -> str:
+        return item.wanted.entry.name
 
-        outcomes = work.steps(
-            zip(shard, read_photos([wanted.entry for wanted in shard]), strict=True),
-            lambda item: item[0].entry.name,
-            prepare,
-            lambda _, kept, deep: extractor.finish(kept, deep),
-        )
+    def segment(self, item: Fetched) -> FirstStep[Views]:
+        pixels, extractor = item.content.decode().pixels, _extractor(self.recipe, "cpu")
+        prepared = extractor.prepare(pixels, item.wanted.tokens, item.content.companion)
+        size = _BYTES_A_VIEW * len(prepared.for_device)
+        return FirstStep(prepared.for_finish, prepared.for_device, size)
+
+    def backbone(self, inputs: Sequence[Any], device: str) -> list[Any]:
+        extractor = _extractor(self.recipe, device)
+        if extractor.digest != self.features:
+            raise SaliencyError(
+                "A worker would compute features in another precision than the store expects. "
+                "Give --device, and the same SALIENCY_FLOAT32 on every machine."
+            )
+        return extractor.deep(inputs)
+
+    def finish(self, item: Fetched, kept: Views, deep: Any) -> Arrays:
+        return _extractor(self.recipe, "cpu").finish(kept, deep)
+
+    def commit(
+        self, shard: list[Wanted], outcomes: Iterable[tuple[Fetched, Arrays | PictureError | None]]
+    ) -> Extracted:
         result = Extracted([], [])
         held: dict[str, Arrays] = {}
         tokens: set[str] = set()
         for (wanted, content), arrays in outcomes:
-            if isinstance(arrays, PictureError):
+            if arrays is None or isinstance(arrays, PictureError):
                 result.photos.append(Seen(wanted.entry, content.digest, str(arrays)))
                 continue
             assert content.digest is not None
@@ -127,4 +166,6 @@ class ExtractJob(_StoreJob, Job[list[Wanted], Extracted]):
                 held, tokens = {}, set()
         if held:
             result.shards.append(store_shard(self.folder, held, tokens))
+        self.catalogue.commit(as_entries(result.shards))
+        self.photos.commit(seen_entries(result.photos))
         return result

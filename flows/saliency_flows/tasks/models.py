@@ -1,16 +1,22 @@
 """What every job that runs a model has in common."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from saliency_core.errors import SaliencyError
+import numpy as np
+
+from saliency_core.errors import PictureError, SaliencyError
 from saliency_core.inputs.photos import Photo
 from saliency_core.io import urls
 from saliency_core.models.base import Model, Prediction
 from saliency_core.models.loading import load_model
-from saliency_flows.cluster.jobs import Job, Result, Shard
+from saliency_flows.cluster.jobs import FirstStep, Item, Outcome, PhotoJob, Result, Shard
+
+_BYTES_A_TREE = 3 << 20
 
 
 @lru_cache(maxsize=2)
@@ -22,10 +28,40 @@ def _model(reference: str, model_id: str, device: str) -> Model:
     return model
 
 
+class Kept(NamedTuple):
+    photo: Photo
+    for_finish: object
+
+
 @dataclass(frozen=True)
-class ModelJob(Job[Shard, Result]):
+class ModelJob(PhotoJob[Shard, Result, Item, Kept, Outcome]):
     reference: str
     model_id: str
+    uses_backbone: bool = field()
+
+    @abstractmethod
+    def photo(self, item: Item) -> Photo | None:
+        """None for an item that needs no more work."""
+
+    def companion(self, item: Item) -> bytes | None:
+        return None
+
+    @abstractmethod
+    def use(self, item: Item, photo: Photo, prediction: Prediction) -> Outcome: ...
+
+    def segment(self, item: Item) -> FirstStep[Kept] | None:
+        if (photo := self.photo(item)) is None:
+            return None
+        prepared = self._model().prepare(photo.pixels, self.companion(item))
+        kept = Kept(photo, prepared.for_finish)
+        return FirstStep(kept, prepared.for_device, photo.pixels.nbytes + _BYTES_A_TREE)
+
+    def backbone(self, inputs: Sequence[Any], device: str) -> list[Any]:
+        return self._model(device).deep(inputs)
+
+    def finish(self, item: Item, kept: Kept, deep: Any) -> Outcome:
+        photo = kept.photo
+        return self.use(item, photo, self._model().finish(photo.pixels, kept.for_finish, deep))
 
     def check(self) -> None:
         self._model()
@@ -36,16 +72,13 @@ class ModelJob(Job[Shard, Result]):
 
             locate_weights(self._model().recipe.backbone)  # type: ignore[attr-defined]
 
-    def deep(self, inputs: Sequence[Any], device: str) -> list[Any]:
-        return self._model(device).deep(inputs)
+    def warm_up(self, device: str) -> None:
+        with suppress(PictureError):
+            self._model(device).predict(trial_picture())
 
     def _model(self, device: str = "cpu") -> Model:
         return _model(self.reference, self.model_id, device)
 
-    def _prepare(self, photo: Photo) -> tuple[Any, Any]:
-        prepared = self._model().prepare(photo.pixels, photo.ucm2)
-        return (photo, prepared.for_finish), prepared.for_device
 
-    def _finish(self, kept: Any, deep: Any) -> tuple[Photo, Prediction]:
-        photo, for_finish = kept
-        return photo, self._model().finish(photo.pixels, for_finish, deep)
+def trial_picture() -> np.ndarray:
+    return np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)

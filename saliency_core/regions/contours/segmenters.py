@@ -3,7 +3,7 @@
 import numpy as np
 
 from saliency_core.errors import PictureError
-from saliency_core.inputs.ucm2_files import read_ucm2_file, ucm2_url
+from saliency_core.inputs.names import split_suffix
 from saliency_core.io import urls
 from saliency_core.regions.contours.gpb import contour_tree
 from saliency_core.regions.contours.ucm import read_ucm, ucm_tree
@@ -16,16 +16,14 @@ class ByGpb(Segmenter):
         return contour_tree(pixels, leaf_count)
 
 
-class Ucm2File:
-    def __call__(self, photo: urls.Location) -> str:
-        return ucm2_url(photo)
-
-    def read(self, url: str) -> bytes:
-        return read_ucm2_file(url)
+def ucm2_url(photo: str) -> str:
+    """`ucm2/a/x.mat` for `images/a/x.jpg`; beside a photo that is in no folder named `images`."""
+    before, found, after = split_suffix(urls.absolute(photo))[0].rpartition("/images/")
+    return f"{before}/ucm2/{after}.mat" if found else f"{after}.mat"
 
 
 class ByUcm2File(Segmenter):
-    companion = Ucm2File()
+    companion = staticmethod(ucm2_url)
 
     def tree(self, pixels: np.ndarray, leaf_count: int, companion: bytes | None) -> Tree:
         if companion is None:

@@ -5,11 +5,10 @@ import json
 import logging
 import os
 import sys
-import tempfile
-from collections.abc import Coroutine, Iterable, Sequence
-from concurrent.futures import Future
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 from distributed import Client, Security
@@ -17,13 +16,17 @@ from distributed.utils import silence_logging_cmgr
 
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.io import urls
+from saliency_core.io.failures import failing
 from saliency_flows.cluster import host
-from saliency_flows.cluster.sizing import Crew, visible_gpus
-from saliency_flows.cluster.tether import Tether
+from saliency_flows.cluster.children import ChildProcess, temporary_folder
+from saliency_flows.cluster.sizing import Size
 
 T = TypeVar("T")
 
+_SILENCE_SECONDS = 60
+
 WORKER_ENVIRONMENT = {
+    "PYTHONUTF8": "1",
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -39,19 +42,19 @@ WORKER_ENVIRONMENT = {
 }
 
 
-class Site:
+class Backend:
     """A connected Dask client, and what is known about its workers before they appear."""
 
     client: Client
     description: str
-    crew: Crew | None = None
+    size: Size | None = None
     """The workers that were asked for, where we start them."""
+    dashboard: str | None = None
     remote = True
     """Whether workers may lack our code, the data or the weights."""
 
     def __init__(self) -> None:
         self._stack = ExitStack()
-        self._tether: Tether | None = None
 
     def open(self) -> None:
         # Dask logs a traceback for each lost connection. We say what it means instead.
@@ -70,6 +73,26 @@ class Site:
         loop: Any = self.client.loop
         return asyncio.run_coroutine_threadsafe(coroutine, loop.asyncio_loop)
 
+    def ask(self, question: Callable[[], Awaitable[T]]) -> T:
+        """The scheduler's answer. Without one, it is taken for lost."""
+
+        async def asked() -> T:
+            return await question()
+
+        deadline = time.monotonic() + _SILENCE_SECONDS
+        if self.client.status == "running":
+            answer = self.call(asked())
+            while self.client.status == "running" and time.monotonic() < deadline:
+                if wait([answer], timeout=0.2).done:
+                    if answer.exception() is None:
+                        return answer.result()
+                    break
+            answer.cancel()
+        raise SaliencyError(
+            f"Lost the Dask scheduler on {self.description}. "
+            "Finished work is kept, and the same command goes on from there."
+        )
+
     def tend(self, workers: Iterable[str]) -> None:
         """Called often while a job runs, with the workers' names, to replace any that have gone."""
 
@@ -78,9 +101,9 @@ class Site:
         """Seconds to wait while there is no worker to do the job."""
         return float(os.environ.get("SALIENCY_WAIT_SECONDS", "120"))
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         """Whatever may explain why workers have gone, to follow an error message."""
-        return self._tether.last_words() if self._tether else ""
+        return ""
 
     def _start(self) -> None:
         raise NotImplementedError
@@ -93,14 +116,27 @@ class Site:
         with suppress(OSError):  # a scheduler that has gone cannot say goodbye
             self.client.close(timeout=2)
 
-    def _start_scheduler(
-        self, scratch: Path, listen: dict[str, str], local: Crew, cleanup: Sequence[str] = ()
-    ) -> str:
-        host.write_credentials(scratch)
-        gpus = visible_gpus(local.gpus)
-        orders = {"folder": str(scratch), "listen": listen, "cpus": local.cpus, "gpus": gpus}
-        self._tether = self._stack.enter_context(
-            Tether(
+
+class LocalBackend(Backend):
+    description = "this machine"
+    remote = False
+    size: Size
+
+    def __init__(self, cpus: int, gpus: list[str]) -> None:
+        """`gpus` are what CUDA_VISIBLE_DEVICES must say to show each GPU worker its own."""
+        super().__init__()
+        self.size, self._gpus = Size(cpus, len(gpus)), gpus
+
+    def log_tail(self) -> str:
+        return self._host.log_tail()
+
+    def _start(self) -> None:
+        scratch = temporary_folder()
+        with failing("write", scratch):
+            host.write_credentials(scratch)
+        orders = {"folder": str(scratch), "cpus": self.size.cpus, "gpus": self._gpus}
+        self._host = self._stack.enter_context(
+            ChildProcess(
                 "The Dask scheduler",
                 [sys.executable, "-P", "-m", host.__name__, json.dumps(orders)],
                 scratch=scratch,
@@ -110,33 +146,17 @@ class Site:
                     "DASK_LOGGING__DISTRIBUTED": "warning",
                     "DASK_TEMPORARY_DIRECTORY": str(scratch),
                 },
-                cleanup=cleanup,
             )
         )
-        self._tether.wait_for((scratch / "address").exists)
-        address = (scratch / "address").read_text()
+        self._host.wait_for((scratch / "address").exists)
+        address, self.dashboard = (scratch / "address").read_text().split()
         try:
             self._connect(address, host.credentials(scratch))
         except OSError as error:
-            raise SaliencyError(f"The Dask scheduler did not start.{self.last_words()}") from error
-        return address
+            raise SaliencyError(f"The Dask scheduler did not start.{self.log_tail()}") from error
 
 
-class LocalSite(Site):
-    description = "this machine"
-    remote = False
-    crew: Crew
-
-    def __init__(self, crew: Crew) -> None:
-        super().__init__()
-        self.crew = crew
-
-    def _start(self) -> None:
-        scratch = Path(tempfile.mkdtemp(prefix="saliency-"))
-        self._start_scheduler(scratch, {"host": "127.0.0.1"}, self.crew)
-
-
-class ExistingSite(Site):
+class ExistingBackend(Backend):
     """Dask's own settings say how to connect, TLS included."""
 
     def __init__(self, address: str) -> None:

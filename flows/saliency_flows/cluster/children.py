@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -22,7 +22,7 @@ _START_SECONDS = 300
 _TAIL_BYTES = 1500
 
 
-class Tether:
+class ChildProcess:
     """A command that ends, with its descendants, when this object closes or this process dies.
 
     Then `cleanup` runs and the folder `scratch` is removed. Ctrl-C does not reach the command.
@@ -38,7 +38,8 @@ class Tether:
         cleanup: Sequence[str] = (),
     ) -> None:
         self._name = name
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        with failing("write", "the temporary folder (TMPDIR)"):
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115
         orders = {"command": command, "scratch": str(scratch), "cleanup": cleanup}
         self._keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", keeper.__file__, json.dumps(orders)],
@@ -68,11 +69,11 @@ class Tether:
         deadline = time.monotonic() + _START_SECONDS
         while not (value := ready()):
             if not self.alive or time.monotonic() > deadline:
-                raise SaliencyError(f"{self._name} did not start.{self.last_words()}")
+                raise SaliencyError(f"{self._name} did not start.{self.log_tail()}")
             time.sleep(0.1)
         return value
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         """The end of the command's output, to follow an error message."""
         log = self._log.fileno()
         tail = os.pread(log, _TAIL_BYTES, max(0, os.fstat(log).st_size - _TAIL_BYTES))
@@ -80,11 +81,14 @@ class Tether:
         return f" Its log ends:\n{text}" if text else ""
 
 
+def temporary_folder() -> Path:
+    with failing("write", "the temporary folder (TMPDIR)"):
+        return Path(tempfile.mkdtemp(prefix="saliency-"))
+
+
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A temporary folder that is removed even after `kill -9`."""
-    with ExitStack() as stack:
-        with failing("write", "the temporary folder (TMPDIR)"):
-            folder = Path(tempfile.mkdtemp(prefix="saliency-"))
-            stack.enter_context(Tether("A temporary folder", [], scratch=folder))
+    folder = temporary_folder()
+    with ChildProcess("A temporary folder", [], scratch=folder):
         yield folder

@@ -1,0 +1,89 @@
+"""Entries for files that a list or a range names. They are looked up, and no folder is listed."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from saliency_core.errors import Forbidden
+from saliency_core.inputs import names
+from saliency_core.inputs.entries import Entry
+from saliency_core.io import files, listing, urls
+from saliency_core.io.batches import Spread, batched
+
+RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
+_AT_A_TIME = 20_000
+
+
+def expand_ranges(pattern: str) -> Iterator[str]:
+    found = RANGE.search(pattern)
+    if found is None:
+        yield pattern
+        return
+    for number in range(int(found[1]), int(found[2]) + 1):
+        digits = str(number).zfill(len(found[1]))
+        yield from expand_ranges(pattern[: found.start()] + digits + pattern[found.end() :])
+
+
+def named_entries(paths: Iterable[str], root: str, spread: Spread) -> Iterator[Entry]:
+    """In the list's order. A file that is named twice comes twice."""
+    for batch in batched(_named(paths, root), _AT_A_TIME):
+        local = urls.is_local(batch[0][1])
+        yield from map(_entry, batch) if local else spread(_entry, batch)
+
+
+def _named(paths: Iterable[str], root: str) -> Iterator[tuple[str, str]]:
+    """Names and URLs. A name does not change as the list grows."""
+    inside = root.removesuffix("/") + "/"
+    for path in paths:
+        if "://" in path and not path.startswith("file://"):
+            url = path
+        elif path.startswith(("/", "~/", "file://")):
+            url = urls.absolute(path)
+        else:
+            path = posixpath.normpath(path.replace("\\", "/"))
+            url = _below(root, path)
+        shown = url.removeprefix(inside) if url.startswith(inside) else path
+        if "://" in url:
+            shown = urls.display(url).removeprefix(urls.display(inside)).split("://")[-1]
+        name = names.contained(shown)
+        is_sidecar = names.split_suffix(name)[1] in names.SIDECARS and not url.startswith("http")
+        if not (is_sidecar or names.is_system_file(name)):
+            yield name, url
+
+
+def _below(root: str, path: str) -> str:
+    while path.startswith("../"):
+        root, path = urls.parent(root), path[3:]
+    return urls.join(root, path)
+
+
+def _entry(named: tuple[str, str]) -> Entry:
+    name, url = named
+    for spelling in _spellings(url):
+        if found := _stat(spelling):
+            return Entry(name, spelling, found.size, found.stamp)
+    return Entry(name, url, 0, "")
+
+
+def _stat(url: str) -> listing.FileInfo | None:
+    if url.startswith("/"):
+        with suppress(OSError, ValueError):  # the quick way; the other says what is wrong
+            return listing.local_info("", url, os.stat(url))  # noqa: PTH116
+    with suppress(Forbidden):
+        return files.stat(url)
+    return None
+
+
+def _spellings(url: str) -> Iterator[str]:
+    """macOS stores accents apart from their letters, and lists seldom do."""
+    yield url
+    if url.isascii() or url.startswith("http"):
+        return
+    parts = url.split("/")
+    for first in reversed(range(len(parts))):
+        for form in ("NFD", "NFC") if not parts[first].isascii() else ():
+            rest = unicodedata.normalize(form, "/".join(parts[first:]))
+            yield "/".join([*parts[:first], rest])

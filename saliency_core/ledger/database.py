@@ -1,0 +1,110 @@
+"""DuckDB over Parquet files in a temporary folder, within a bound on memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from saliency_core.errors import StorageError
+from saliency_core.io import urls
+
+_LEAST_MEMORY, _MOST_MEMORY = 100 << 20, 8 << 30
+_MEMORY_A_ROW = 80
+_BATCH = 8192
+
+
+class Database:
+    """It can read and write nothing but `scratch`, and it downloads no extension."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._numbers = count()
+        self._rows = 0
+        settings: dict[str, Any] = {
+            "threads": 1,
+            "memory_limit": f"{_LEAST_MEMORY}B",
+            "temp_directory": str(scratch / "spill"),
+            "preserve_insertion_order": False,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+        }
+        self._connection: Any = duckdb.connect(config=settings)
+        self.run(f"SET allowed_directories = [{_quoted(scratch)}]")
+        self.run("SET enable_external_access = false; SET enable_progress_bar = false")
+
+    def close(self) -> None:
+        self._connection.interrupt()
+        self._connection.close()
+
+    def expect(self, rows: int) -> None:
+        """Above a million rows, a fixed amount of memory would cost too much time."""
+        if rows > self._rows and rows * _MEMORY_A_ROW > _LEAST_MEMORY:
+            self._rows = rows
+            self.run(f"SET memory_limit = '{min(rows * _MEMORY_A_ROW, _MOST_MEMORY)}B'")
+
+    def run(self, sql: str, **values: Any) -> list[tuple[Any, ...]]:
+        with _failing():
+            return self._connection.execute(sql, values).fetchall()
+
+    def one(self, sql: str, **values: Any) -> Any:
+        (row,) = self.run(sql, **values)
+        return row[0] if len(row) == 1 else row
+
+    def batches(self, sql: str, **values: Any) -> Iterator[pa.RecordBatch]:
+        """Other queries may run meanwhile."""
+        with _failing(), self._connection.cursor() as cursor:
+            yield from cursor.sql(sql, params=values).to_arrow_reader(_BATCH)
+
+    def rows(self, sql: str, **values: Any) -> Iterator[dict[str, Any]]:
+        return (row for batch in self.batches(sql, **values) for row in batch.to_pylist())
+
+    def store(self, data: bytes) -> Path:
+        path = self._new_path()
+        with _failing():
+            path.write_bytes(data)
+        return path
+
+    def spool(self, tables: Iterable[pa.Table | pa.RecordBatch], schema: pa.Schema) -> Path:
+        path = self._new_path()
+        with _failing(), pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+            for table in tables:
+                writer.write(table)
+        return path
+
+    def export(self, sql: str, **values: Any) -> Path:
+        with _failing(), self._connection.cursor() as cursor:
+            reader = cursor.sql(sql, params=values).to_arrow_reader(_BATCH)
+            return self.spool(reader, reader.schema)
+
+    def view(self, name: str, paths: Sequence[Path], with_id: bool = True) -> None:
+        """The files' rows, each with an `id` that stays the same as more files are appended."""
+        row_id = ", (file_index::BIGINT << 32) + file_row_number AS id" if with_id else ""
+        self.run(
+            f"""CREATE OR REPLACE VIEW {name} AS SELECT *{row_id}
+            FROM read_parquet([{", ".join(map(_quoted, paths))}], hive_partitioning = false)"""
+        )
+
+    def _new_path(self) -> Path:
+        return self._scratch / f"{next(self._numbers)}.parquet"
+
+
+def _quoted(path: Path) -> str:
+    return "'" + str(path).replace("'", "''") + "'"
+
+
+@contextmanager
+def _failing() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        cause = urls.describe(error)[:300]
+        raise StorageError(
+            f"Cannot keep the plan in the temporary folder (TMPDIR): {cause}."
+        ) from None
