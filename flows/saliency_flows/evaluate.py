@@ -11,13 +11,12 @@ import pyarrow as pa
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.inputs.labels import Given, Labels
-from saliency_core.inputs.pairs import Pair, Pairing, pair_folders
+from saliency_core.inputs.pairs import Pair, Pairing, name_of, pair_folders
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.scored_folders import (
     check_not_photos,
     maps_folder,
     masks_folder,
-    name_of,
     pair_maps,
 )
 from saliency_core.io import files, urls

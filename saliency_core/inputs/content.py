@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, StorageError
 from saliency_core.inputs.entries import Entry
+from saliency_core.inputs.members import file_of, read_picture
 from saliency_core.inputs.photos import Photo, decode_photo
 from saliency_core.io import files, urls
 from saliency_core.io.digests import digest_of
@@ -24,7 +25,7 @@ def reading(entry: Entry) -> Iterator[None]:
         yield
     except (MissingFile, Forbidden) as error:
         if entry.stamp and not entry.url.startswith("http"):
-            folder = urls.parent(entry.url)
+            folder = urls.parent(file_of(entry.url))
             with suppress(Forbidden):  # a reader need not be allowed to list
                 if not files.exists(folder):
                     raise StorageError(
@@ -87,7 +88,7 @@ def _read(entry: Entry) -> Content:
     empty = not entry.size and entry.stamp and urls.is_local(entry.url)
     try:
         with reading(entry):
-            data = b"" if empty else files.read_bytes(entry.url)
+            data = b"" if empty else read_picture(entry.url)
             companion = read_companion(entry.companion) if entry.companion else None
     except PictureError as error:
         return Content(problem=str(error))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs import names
+from saliency_core.inputs.members import file_of
 from saliency_core.io import files
 
 Companion = Callable[[str], str]
@@ -41,7 +42,7 @@ def with_companion(entry: Entry, companion: Companion | None) -> Entry:
     """The photo with its further file, so that a change to either is a change to the entry."""
     if companion is None or entry.companion:
         return entry
-    if entry.is_tar:
+    if entry.is_tar or file_of(entry.url) != entry.url:
         raise UsageError(f"A model that reads contour files needs loose photos, not {entry.name}.")
     url = companion(entry.url)
     found = files.stat(url)

@@ -8,10 +8,11 @@ import numpy as np
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.inputs.masks import TRIMAP_ADVICE, AmbiguousMask, decode_labelled
+from saliency_core.inputs.members import file_of, read_picture
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.tones import border, brightest_channel, flat_pixels
-from saliency_core.io import files, urls
+from saliency_core.io import urls
 from saliency_core.io.batches import overlapped
 
 _MASKS_READ, _PHOTOS_READ = 100, 12
@@ -25,8 +26,9 @@ def check_masks(pairs: Sequence[Pair], may_be_empty: bool = False) -> list[str]:
         return []
     sample = random.Random(0).sample(pairs, min(_MASKS_READ, len(pairs)))
     first = sample[0].mask
-    where = urls.display(first.url.removesuffix(first.name).rstrip("/"))
-    swapped = list(overlapped(_is_swapped, sample[:_PHOTOS_READ], first.url))
+    sample.sort()  # neighbours in a file are read together
+    where = urls.display(file_of(first.url).removesuffix(first.name).rstrip("/"))
+    swapped = list(overlapped(_is_swapped, sample[:: -(-len(sample) // _PHOTOS_READ)], first.url))
     if 2 * sum(swapped) > len(swapped):
         raise UsageError(
             f"Photos and masks look swapped: the masks in {where} have more detail than their "
@@ -61,9 +63,7 @@ def check_masks(pairs: Sequence[Pair], may_be_empty: bool = False) -> list[str]:
 
 def _look(pair: Pair) -> str | Exception:
     try:
-        foreground, ignored, is_trimap = decode_labelled(
-            files.read_bytes(pair.mask.url), pair.labels
-        )
+        foreground, ignored, is_trimap = decode_labelled(read_picture(pair.mask.url), pair.labels)
     except _UNREADABLE as error:
         return error.with_traceback(None)
     known = np.ones_like(foreground) if ignored is None else ~ignored
@@ -84,5 +84,5 @@ def _is_swapped(pair: Pair) -> bool:
 
 
 def _flat_share(url: str) -> float:
-    pixels = decode_photo(files.read_bytes(url)).pixels
+    pixels = decode_photo(read_picture(url)).pixels
     return float(flat_pixels(brightest_channel(pixels)).mean())

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from saliency_core.errors import PictureError
+from saliency_core.inputs.coco_masks import draw_outlines, is_outlines
 from saliency_core.inputs.decoding import alpha_of, is_deep, open_picture, to_eight_bits
 from saliency_core.inputs.labels import Labels, Values
 from saliency_core.inputs.tones import (
@@ -65,13 +66,12 @@ def decode_mask(data: bytes) -> np.ndarray:
 
 
 def decode_labelled(data: bytes, labels: Labels) -> Mask:
+    if is_outlines(data):
+        foreground, void = draw_outlines(data, labels)
+        return Mask(foreground & ~void, _if_some(void))
     picture = open_picture(data)
     pixels, alpha = _Pixels.of(picture), alpha_of(picture)
-    ignored = pixels.among(labels.ignore) if labels.ignore else None
-    if ignored is not None and ignored.all():
-        raise PictureError("Every pixel of the mask is ignored.")
-    if ignored is not None and not ignored.any():
-        ignored = None
+    ignored = _if_some(pixels.among(labels.ignore)) if labels.ignore else None
     if labels.foreground:
         foreground = pixels.among(labels.foreground)
         if alpha is not None and picture.mode != "P":  # a palette's index says it all
@@ -81,6 +81,12 @@ def decode_labelled(data: bytes, labels: Labels) -> Mask:
         foreground = _usual_foreground(pixels, alpha)
     is_trimap = not labels.foreground and alpha is None and pixels.is_trimap
     return Mask(foreground if ignored is None else foreground & ~ignored, ignored, is_trimap)
+
+
+def _if_some(ignored: np.ndarray) -> np.ndarray | None:
+    if ignored.all():
+        raise PictureError("Every pixel of the mask is ignored.")
+    return ignored if ignored.any() else None
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,16 @@
 """The folders that `evaluate` is given: where the maps and masks are, and what to call them."""
 
-import re
 from collections.abc import Container
 from contextlib import suppress
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.names import OUTPUT_FOLDERS, split_suffix
-from saliency_core.inputs.pairs import Pair, Pairing, locate_dataset, pair_folders
+from saliency_core.inputs.pairs import Pair, Pairing, locate_dataset, match_files
 from saliency_core.inputs.sources import list_pictures
 from saliency_core.io import files, urls
 from saliency_core.io.lease import state_url
 
-_ROLE = re.compile(
-    r"(^|[-_ ])((saliency[-_ ]?|sal)?maps?|preds?|predictions?|results?|masks?|gts?"
-    r"|ground[-_ ]?truths?([-_ ]masks?)?|annotations?|labels?)$",
-    re.IGNORECASE,
-)
 _PHOTOS = ("images", "imgs", "photos", "jpegimages")
 
 
@@ -68,14 +62,9 @@ def pair_maps(
         # Scoring masks against themselves is how people check a tool.
         entries = (entry for entry in list_pictures(masks) if counts(entry.name))
         return Pairing(sorted(Pair(split_suffix(e.name)[0], e, e) for e in entries), [], [])
-    found = pair_folders(maps, masks, map_suffix, mask_suffix, None if maps == masks else listed)
+    found = match_files(
+        maps, masks, map_suffix, mask_suffix, None if maps == masks else listed
+    ).pairing()
     return Pairing(
         found.pairs, [*filter(counts, found.without_mask)], [*filter(counts, found.without_image)]
     )
-
-
-def name_of(folder: str, besides: str = "") -> str:
-    """The nearest folder name that says more than "maps" or "masks", and is not `besides`."""
-    parts = urls.display(folder).split("/")
-    named = (_ROLE.sub("", part) for part in reversed(parts))
-    return next((name for name in named if name and name.lower() != besides.lower()), parts[-1])

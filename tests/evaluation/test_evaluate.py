@@ -11,7 +11,7 @@ from PIL import Image
 from oracle import oracle_figures
 from saliency_core import load_model
 from saliency_core.errors import StorageError, UsageError
-from saliency_core.inputs.scored_folders import name_of
+from saliency_core.inputs.pairs import name_of
 from saliency_core.io import files, listing
 from saliency_core.metrics.totals import FIGURES
 from saliency_core.reports.evaluation_files import EVALUATION_FILES, read_evaluation

@@ -10,9 +10,9 @@ from saliency_core.errors import PictureError
 from saliency_core.inputs.content import Content, read_photos, reading
 from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.masks import decode_labelled
+from saliency_core.inputs.members import read_picture
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import Photo
-from saliency_core.io import files
 from saliency_core.metrics.photo import PhotoScores, score_photo
 from saliency_core.metrics.totals import Totals
 from saliency_core.models.base import Prediction
@@ -32,7 +32,7 @@ class ScoreModelJob(ModelJob[list[Pair], Totals, Fetched, PhotoScores]):
 
     def check(self) -> None:
         super().check()
-        files.read_bytes(self.example.url)
+        read_picture(self.example.url)
 
     def read(self, shard: list[Pair]) -> Iterator[Fetched]:
         return map(Fetched, shard, read_photos([pair.image for pair in shard]))
@@ -48,7 +48,7 @@ class ScoreModelJob(ModelJob[list[Pair], Totals, Fetched, PhotoScores]):
 
     def use(self, item: Fetched, photo: Photo, prediction: Prediction) -> PhotoScores:
         with reading(item.pair.mask):
-            mask = decode_labelled(files.read_bytes(item.pair.mask.url), item.pair.labels)
+            mask = decode_labelled(read_picture(item.pair.mask.url), item.pair.labels)
         if mask.foreground.shape != prediction.map.shape:
             raise PictureError("Mask of another size.")
         return score_photo(
