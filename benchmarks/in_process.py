@@ -1,7 +1,10 @@
-"""A cluster that keeps all work where `process_time` counts it."""
+"""A cluster that keeps all work where `process_time` counts it. Importing it leaves Prefect out."""
 
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.cluster.jobs import Work
+from saliency_flows.mode import run_directly
+
+run_directly()
 
 
 class InProcess(Cluster):

@@ -26,7 +26,7 @@ class _Package(ModuleType):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         require_supported_system()
-        module = "cluster.handle" if name == "Cluster" else "flows"
+        module = "cluster.handle" if name == "Cluster" else name
         return getattr(import_module(f"{__name__}.{module}"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:

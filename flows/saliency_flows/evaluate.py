@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
-from saliency_core.inputs.labels import Given, Labels
+from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.pairs import Pair, Pairing, name_of, pair_folders
 from saliency_core.inputs.photos import decode_photo
 from saliency_core.inputs.scored_folders import (
@@ -28,6 +28,8 @@ from saliency_core.reports.evaluation import Evaluation, Example, Group
 from saliency_core.reports.evaluation_files import EVALUATION_FILES, Folder, write_evaluation
 from saliency_core.reports.evaluation_report import BEST, WORST, example_pictures
 from saliency_flows.cluster.handle import Cluster
+from saliency_flows.orchestration import flow, task
+from saliency_flows.parameters import HERE, Compute, Location, MaskValues
 from saliency_flows.tasks.evaluate import Fetched, Scored, ScoreJob
 
 NAMED_MISSING = 5
@@ -40,25 +42,66 @@ class EvaluateSummary:
     """The name of each pair that could not be read, and the cause."""
 
 
+@dataclass(frozen=True)
+class _Paired:
+    maps: str
+    masks: str
+    pairing: Pairing
+    photos: dict[str, str]
+    """The URL of each pair's photo, to illustrate the report."""
+    folder: Folder | None
+
+
+@flow
 def evaluate(
-    maps: urls.Location,
-    masks: urls.Location,
-    out: urls.Location | None = None,
+    maps: Location,
+    masks: Location,
+    out: Location | None = None,
     *,
-    cluster: Cluster,
     method: str | None = None,
     dataset: str | None = None,
-    images: urls.Location | None = None,
+    images: Location | None = None,
     map_suffix: str = "",
     mask_suffix: str = "",
     allow_missing: bool = False,
-    foreground: Given = None,
-    ignore: Given = None,
+    foreground: MaskValues = None,
+    ignore: MaskValues = None,
+    cluster: Compute = HERE,
 ) -> EvaluateSummary:
-    """Score every mask's map. With `out`, write the figures, scores, curves and report there."""
+    """Score every mask's map.
+
+    Args:
+        maps: A folder of maps, or the output of predict.
+        masks: A folder of masks, or a dataset.
+        out: Where to write the figures, scores, curves and report.
+        method: By default, named after the maps' folder.
+        dataset: By default, named after the masks' folder.
+        images: The photos, to show in the report.
+        map_suffix: What maps add to a name, such as _sal.
+        mask_suffix: What masks add to a name, such as _gt.
+        allow_missing: Leave out, and count, masks with no map.
+        foreground: The values that mark the object in a mask.
+        ignore: The values of pixels that count neither way.
+    """
+    labels = Labels.parse(foreground, ignore)
+    paired = pair_up(maps, masks, out, images, map_suffix, mask_suffix, labels, allow_missing)
+    scored = score(paired, labels, cluster)
+    return report(scored, paired, method, dataset)
+
+
+@task("pair")
+def pair_up(
+    maps: urls.Location,
+    masks: urls.Location,
+    out: urls.Location | None,
+    images: urls.Location | None,
+    map_suffix: str,
+    mask_suffix: str,
+    labels: Labels,
+    allow_missing: bool,
+) -> _Paired:
     maps, masks = maps_folder(maps), masks_folder(masks)
     check_not_photos(maps, masks)
-    labels = Labels.parse(foreground, ignore)
     pairing = pair_maps(maps, masks, map_suffix, mask_suffix, EVALUATION_FILES, current_maps(maps))
     pairing = pairing.labelled(labels)
     _check_pairing(pairing, urls.display(maps), urls.display(masks), allow_missing)
@@ -66,12 +109,26 @@ def evaluate(
     folder = None if out is None else Folder(out, "evaluation")
     if folder:
         folder.check(EVALUATION_FILES)
-    dataset = dataset or name_of(masks)
-    method = method or models_of(maps) or name_of(maps, besides=dataset)
+    return _Paired(maps, masks, pairing, photos, folder)
 
-    totals, rows, failures = _score(pairing.pairs, cluster)
-    if labels.foreground and totals.count("empty") == totals.count():
-        raise UsageError(f"No mask in {urls.display(masks)} has a value that --foreground names.")
+
+@task("score")
+def score(paired: _Paired, labels: Labels, cluster: Cluster) -> Scored:
+    scored = _score(paired.pairing.pairs, cluster)
+    if labels.foreground and scored.totals.count("empty") == scored.totals.count():
+        masks = urls.display(paired.masks)
+        raise UsageError(f"No mask in {masks} has a value that --foreground names.")
+    return scored
+
+
+@task("report")
+def report(
+    scored: Scored, paired: _Paired, method: str | None, dataset: str | None
+) -> EvaluateSummary:
+    totals, rows, failures = scored
+    pairing, photos, folder = paired.pairing, paired.photos, paired.folder
+    dataset = dataset or name_of(paired.masks)
+    method = method or models_of(paired.maps) or name_of(paired.maps, besides=dataset)
     worst, best = _examples(rows, pairing.pairs, photos) if folder else ([], [])
     resampled = {key: values.tolist() for key, values in totals.resampled().items()}
     evaluation = Evaluation(

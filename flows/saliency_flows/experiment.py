@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.pairs import locate_dataset
@@ -16,14 +16,13 @@ from saliency_core.reports.evaluation_report import evaluation_report
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.evaluate import evaluate
+from saliency_flows.orchestration import flow, task
+from saliency_flows.parameters import HERE, Compute, in_form
 from saliency_flows.predict import PredictSummary, predict
-from saliency_flows.steps.experiment_settings import Experiment
+from saliency_flows.steps.experiment_settings import Experiment, load_experiment
 from saliency_flows.steps.fingerprints import as_listed, fingerprint
 from saliency_flows.steps.promotion import CURRENT
 from saliency_flows.steps.retraining import retrain
-
-Step = Callable[[str, Callable[[], Any]], Any]
-"""Runs one named stage. A flow makes each a Prefect task."""
 
 _REPORT = "report.html"
 _STATE = ".saliency-experiment"
@@ -48,15 +47,16 @@ class ExperimentSummary:
         self.failed += count or len(failures)
 
 
+@flow
 def experiment(
-    plan: Experiment,
+    file: Annotated[urls.Location | Experiment, in_form(str)],
     *,
-    cluster: Cluster,
     on_model_change: str = "refuse",
-    step: Step = lambda _name, stage: stage(),
+    cluster: Compute = HERE,
 ) -> ExperimentSummary:
-    """`on_model_change` is for `[predict]`, where the file does not say and no model is trained."""
-    run = _Run(plan, cluster, step)
+    """Run the experiment that a TOML file describes."""
+    plan = file if isinstance(file, Experiment) else load_experiment(file)
+    run = _Run(plan, cluster)
     if not (plan.train or plan.tests):
         run.predict(on_model_change)
         return run.summary
@@ -73,9 +73,12 @@ def experiment(
 
 
 class _Run:
-    def __init__(self, plan: Experiment, cluster: Cluster, step: Step) -> None:
-        self.plan, self.cluster, self.step = plan, cluster, step
+    def __init__(self, plan: Experiment, cluster: Cluster) -> None:
+        self.plan, self.cluster = plan, cluster
         self.summary = ExperimentSummary()
+
+    def step(self, name: str, stage: Callable[[], Any]) -> Any:
+        return task(name)(stage)()
 
     def train(self) -> None:
         for pairing in filter(None, (self.plan.train, self.plan.validation)):

@@ -4,9 +4,10 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from saliency_core.errors import UsageError
-from saliency_core.feature_store.catalogue import FeatureStore
+from saliency_core.feature_store.catalogue import FeatureStore, Locations
 from saliency_core.inputs.entries import Entry, with_companion
 from saliency_core.inputs.names import split_suffix
 from saliency_core.inputs.pairs import locate_dataset, pair_folders
@@ -18,6 +19,8 @@ from saliency_core.models.extraction import Extractor
 from saliency_core.recipes.recipe import Recipe, load_recipe
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
+from saliency_flows.orchestration import flow, task
+from saliency_flows.parameters import HERE, Compute, Location, in_form
 from saliency_flows.steps.extracting import StoreUpdate
 from saliency_flows.steps.summary import RunSummary
 from saliency_flows.tasks.extract import Wanted
@@ -47,50 +50,78 @@ def dataset_photos(
     return photos, {by_stem[stem] for stem in Extractor(recipe, "cpu").token_photos([*by_stem])}
 
 
+@flow
 def extract(
-    photos: urls.Location | Iterable[Entry],
-    store: urls.Location,
+    photos: Annotated[urls.Location | Iterable[Entry], in_form(str)],
+    store: Location,
     *,
-    cluster: Cluster,
-    recipe: Recipe | urls.Location = "default",
+    recipe: Annotated[Recipe | urls.Location, in_form(str)] = "default",
     token_photos: set[str] | None = None,
     prune: bool = False,
+    cluster: Compute = HERE,
 ) -> ExtractSummary:
     """Extract the photos whose features are missing or damaged.
 
-    `photos` is a dataset's folder, or entries with unique names.
-    `token_photos` names those that keep their tokens; by default the recipe chooses. `prune`
-    deletes this recipe's shards that hold none of the photos.
+    Args:
+        photos: A dataset's folder.
+        store: The folder or URL for the features.
+        recipe: Which features to extract: a built-in recipe's name, or a TOML file.
+        token_photos: The photos that keep their tokens. By default the recipe chooses.
+        prune: Delete this recipe's shards that hold none of the photos.
     """
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    if isinstance(photos, str | os.PathLike):
-        photos, chosen = dataset_photos(os.fspath(photos), None, None, "", recipe)
-        token_photos = chosen if token_photos is None else token_photos
-    started, entries = time.monotonic(), list(photos)
-    if not entries:
-        raise UsageError("There are no photos to extract.")
-    if prune and (gap := next((entry.name for entry in entries if entry.problem), None)):
+    started = time.monotonic()
+    given = photos if isinstance(photos, str | os.PathLike) else list(photos)
+    extractor, wanted = list_photos(given, recipe, token_photos, cluster)
+    if prune and (gap := next((each.entry.name for each in wanted if each.entry.problem), None)):
         say(f"Nothing is pruned, because {gap} could not be listed.")
         prune = False
+    done = update_store(wanted, store, extractor, cluster, prune=prune)
+
+    def repair(damaged: str) -> Locations:
+        return update_store(wanted, store, extractor, cluster, damaged=damaged).locations()
+
+    return ExtractSummary.of(done.counts, started, features=FeatureStore(done.locations(), repair))
+
+
+@task("list photos")
+def list_photos(
+    photos: urls.Location | list[Entry],
+    recipe: Recipe | urls.Location,
+    token_photos: set[str] | None,
+    cluster: Cluster,
+) -> tuple[Extractor, list[Wanted]]:
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    if not isinstance(photos, list):
+        photos, chosen = dataset_photos(os.fspath(photos), None, None, "", recipe)
+        token_photos = chosen if token_photos is None else token_photos
+    if not photos:
+        raise UsageError("There are no photos to extract.")
     extractor = Extractor(recipe, cluster.backbone_device())
     if token_photos is None:
-        token_photos = extractor.token_photos([entry.name for entry in entries])
-    wanted = [
-        Wanted(with_companion(entry, extractor.companion), entry.name in token_photos)
-        for entry in entries
+        token_photos = extractor.token_photos([entry.name for entry in photos])
+    names = set(token_photos)
+    return extractor, [
+        Wanted(with_companion(entry, extractor.companion), entry.name in names) for entry in photos
     ]
 
-    def update(damaged: str | None = None) -> StoreUpdate:
-        with Lease(store) as lease:
-            with planning(lease):
-                run = StoreUpdate(wanted, lease, cluster, extractor)
-                run.recognise()
-                run.verify(damaged)
-            with reporting(run.plan(), lease):
-                run.compute()
-                run.close(prune and damaged is None)
-        return run
 
-    first = update()
-    features = FeatureStore(first.locations(), repair=lambda url: update(url).locations())
-    return ExtractSummary.of(first.counts, started, features=features)
+@task("extract")
+def update_store(
+    wanted: list[Wanted],
+    store: urls.Location,
+    extractor: Extractor,
+    cluster: Cluster,
+    *,
+    prune: bool = False,
+    damaged: str | None = None,
+) -> StoreUpdate:
+    """Plan against what the store holds, and split what is missing into Dask tasks."""
+    with Lease(store) as lease:
+        with planning(lease):
+            run = StoreUpdate(wanted, lease, cluster, extractor)
+            run.recognise()
+            run.verify(damaged)
+        with reporting(run.plan(), lease):
+            run.compute()
+            run.close(prune)
+    return run

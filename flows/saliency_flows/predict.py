@@ -1,32 +1,30 @@
 """Bring an output folder up to date with a corpus: list, plan, predict, publish."""
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from itertools import chain, islice
-from os import PathLike
-from typing import cast, get_args
+from typing import Annotated, NamedTuple, get_args
 
 from saliency_core.errors import UsageError
-from saliency_core.inputs.entries import Entry, with_companion
-from saliency_core.inputs.sources import find_corpus
 from saliency_core.io import files, urls
 from saliency_core.io.lease import Lease
 from saliency_core.io.status import RunStatus, planning, repeating, reporting
 from saliency_core.ledger.database import Database
 from saliency_core.ledger.ledger import Ledger
 from saliency_core.ledger.listings import list_corpus, list_outputs, remove_partials
-from saliency_core.ledger.origins import Source
 from saliency_core.ledger.pieces import pieces_folder
 from saliency_core.ledger.planning import OnModelChange, Plan, Request
-from saliency_core.ledger.publishing import Publisher, sealed_fingerprint, stored_buckets
+from saliency_core.ledger.publishing import Bucket, Publisher, sealed_fingerprint, stored_buckets
+from saliency_core.models.base import Model
 from saliency_core.models.loading import SHIPPED, load_model, resolve_model
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.reports.predict_report import write_predict_report
 from saliency_flows.cluster.children import scratch_folder
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
+from saliency_flows.orchestration import flow, is_retry, task
+from saliency_flows.parameters import HERE, Compute, Location, in_form
+from saliency_flows.steps.inputs import Images, Inputs
 from saliency_flows.steps.predicting import Predicting
 from saliency_flows.steps.summary import RunSummary
 from saliency_flows.tasks.counts import KEPT_FAILURES, Counts
@@ -64,105 +62,179 @@ class PredictSummary(RunSummary):
         return text
 
 
+@flow
 def predict(
-    images: urls.Location | Iterable[Entry],
-    out: urls.Location,
+    images: Annotated[Images, in_form(str | list[str])],
+    out: Location,
     *,
-    cluster: Cluster,
-    model: urls.Location = "default",
+    model: Location = "default",
     options: OutputOptions | None = None,
-    on_model_change: str = "refuse",
+    on_model_change: OnModelChange = "refuse",
     prune: bool = False,
     replace: bool = False,
     report: str = "report.html",
+    cluster: Compute = HERE,
 ) -> PredictSummary:
-    """Predict the photos that are new, changed or failed, and update the table and the report."""
+    """Predict the photos that are new, changed or failed, and update the table and the report.
+
+    Args:
+        images: A photo, a folder, a glob, a list file or tar shards; or a list of paths.
+        out: The folder or URL to write to.
+        model: A shipped model's name, or a trained model's folder.
+        options: Which pictures to write, and how.
+        on_model_change: What to do with results that another model left in the folder.
+        prune: Delete the outputs of photos that have left the corpus.
+        replace: Let this corpus take the place of another one in the folder.
+        report: The name of the report in the folder.
+    """
     started, out, options = time.monotonic(), urls.absolute(out), options or OutputOptions()
+    order = check(images, out, model, options, on_model_change, prune, replace, report, cluster)
+    with Lease(out) as lease, ExitStack() as scratch:
+        with planning(lease) as last:
+            run = _Run(order, lease, scratch, cluster, bool(last and not last.finished))
+            ledger = list_inputs(order, run)
+            work = plan(ledger, run)
+        with reporting(run.status, lease):
+            work = predict_pending(work, run)
+            publish(work, run)
+    return PredictSummary.of(
+        work.steps.counts,
+        started,
+        model_id=order.method.id,
+        absent=work.steps.plan.absent,
+        pruned=work.steps.plan.pruned,
+        asked_to_prune=prune,
+    )
+
+
+class _Order(NamedTuple):
+    """What was asked for, once it is known to make sense."""
+
+    inputs: Inputs
+    reference: str
+    method: Model
+    request: Request
+    report: str
+    reported: str | None
+    """The fingerprint of the results that the stored report shows."""
+    buckets: dict[Bucket, str | None]
+
+
+@dataclass
+class _Run:
+    """What every step needs while the folder is held."""
+
+    order: _Order
+    lease: Lease
+    scratch: ExitStack
+    cluster: Cluster
+    last_run_died: bool
+    status: RunStatus = field(default_factory=RunStatus)
+
+
+@dataclass
+class _Work:
+    steps: Predicting
+    publisher: Publisher
+
+
+@task("check")
+def check(
+    images: Images,
+    out: str,
+    model: urls.Location,
+    options: OutputOptions,
+    on_model_change: OnModelChange,
+    prune: bool,
+    replace: bool,
+    report: str,
+    cluster: Cluster,
+) -> _Order:
+    """Refuse what is wrong before anything is written."""
     if on_model_change not in get_args(OnModelChange):
         raise UsageError(f"on_model_change is refuse, keep or redo, not {on_model_change}.")
     reference = resolve_model(model)
     if options.min_confidence and reference == "hs":
         raise UsageError("hs gives no confidence, so --min-confidence needs a trained model.")
-    source, entries = _corpus(images, out, cluster)
-    if not (first := list(islice(entries, 2))):
-        raise UsageError("There are no photos to predict.")
+    inputs = Inputs(images, out, cluster.spread)
     method = load_model(reference, "cpu")
-    entries = chain(first, entries)
-    if method.companion:
-        entries = (with_companion(entry, method.companion) for entry in entries)
     shipped = reference if reference in SHIPPED else None
-    policy = cast(OnModelChange, on_model_change)
-    request = Request(source, method.id, options, shipped, policy, prune, replace)
+    request = Request(inputs.source, method.id, options, shipped, on_model_change, prune, replace)
     buckets, reported = stored_buckets(out), sealed_fingerprint(urls.join(out, report))
+    return _Order(inputs, reference, method, request, report, reported, buckets)
 
-    with Lease(out) as lease, scratch_folder() as scratch, closing(Database(scratch)) as db:
-        with planning(lease) as last:
-            ledger = Ledger(out, db)
-            ledger.repair(lease)
-            list_corpus(ledger, entries, source)
-            list_outputs(db, out, cluster.spread)
-            plan = Plan(ledger, lease, request)
-        for note in plan.notes:
-            say(note)
 
-        photos, tars = plan.workload[False], plan.workload[True]
-        status = RunStatus("predict", method.id, plan.done, plan.failed, photos.inputs, tars.inputs)
-        # A lone photo is not worth a worker, nor are files that failed harmlessly before. But a
-        # photo may be what ended the last run.
-        lone = len(first) == 1 and not first[0].is_tar
-        isolate = bool(last and not last.finished) or bool(
-            (photos.untried or tars.untried) and not lone
-        )
-        known = [(True, *failure) for failure in plan.untouched_failures(KEPT_FAILURES)]
-        counts = Counts(plan.done, failed=plan.failed, known_failed=plan.failed, failures=known)
-        work = Predicting(plan, ledger, cluster, status, isolate, counts)
-        seconds = _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE
-        job = (
-            reference,
-            method.id,
-            method.uses_backbone,
-            options,
-            lease.permit,
-            source,
-            plan.example(),
-            seconds,
-        )
-        publisher = Publisher(ledger, lease, buckets, method.id, plan.done + photos.inputs)
+@task("list")
+def list_inputs(order: _Order, run: _Run) -> Ledger:
+    """The ledger, in a new database that also holds the inputs and the outputs that exist."""
+    run.scratch.close()
+    folder = run.scratch.enter_context(scratch_folder())
+    db = run.scratch.enter_context(closing(Database(folder)))
+    ledger = Ledger(run.lease.folder, db)
+    ledger.repair(run.lease)
+    list_corpus(ledger, order.inputs.entries(order.method.companion), order.inputs.source)
+    list_outputs(db, ledger.out, run.cluster.spread)
+    return ledger
 
-        with reporting(status, lease):
-            with _publishing(publisher, ledger, lease):
-                work.photos(PhotosJob(*job))
-                work.tars(SamplesJob(*job))
-            if (fingerprint := publisher.publish()) != reported:
-                write_predict_report(out, report, fingerprint, publisher.locator(source.root))
-            ledger.compact(lease)
-            files.remove_tree(pieces_folder(out))
-            if cluster.lost_workers:
-                remove_partials(out)
-    return PredictSummary.of(
-        counts,
-        started,
-        model_id=method.id,
-        absent=plan.absent,
-        pruned=plan.pruned,
-        asked_to_prune=prune,
+
+@task("plan")
+def plan(ledger: Ledger, run: _Run) -> _Work:
+    """Set the listing against the ledger."""
+    order, status = run.order, run.status
+    if is_retry():  # planning changes the database
+        ledger = list_inputs(order, run)
+    made = Plan(ledger, run.lease, order.request)
+    for note in made.notes:
+        say(note)
+    photos, tars = made.workload[False], made.workload[True]
+    status.stage, status.method = "predict", order.method.id
+    status.done, status.failed = made.done, made.failed
+    status.left, status.tars_left = photos.inputs, tars.inputs
+    # A lone photo is not worth a worker, nor are files that failed harmlessly before. But a
+    # photo may be what ended the last run.
+    untried = bool(photos.untried or tars.untried)
+    isolate = run.last_run_died or (untried and not order.inputs.is_lone_photo)
+    known = [(True, *failure) for failure in made.untouched_failures(KEPT_FAILURES)]
+    counts = Counts(made.done, failed=made.failed, known_failed=made.failed, failures=known)
+    return _Work(
+        Predicting(made, ledger, run.cluster, status, isolate, counts),
+        Publisher(ledger, run.lease, order.buckets, order.method.id, made.done + photos.inputs),
     )
 
 
-def _corpus(
-    images: urls.Location | Iterable[Entry], out: str, cluster: Cluster
-) -> tuple[Source, Iterator[Entry]]:
-    if not isinstance(images, str | PathLike):
-        return Source(), iter(images)
-    corpus = find_corpus(images, out)
-    return Source.of(corpus), corpus.entries(out, cluster.spread)
-
-
-@contextmanager
-def _publishing(publisher: Publisher, ledger: Ledger, lease: Lease) -> Iterator[None]:
-    """Keep the ledger in few files, and `results/` close behind it, while the workers work."""
+@task("predict")
+def predict_pending(work: _Work, run: _Run) -> _Work:
+    """Split what is left into Dask tasks. Meanwhile keep `results/` close behind the ledger."""
+    order, method = run.order, run.order.method
+    if is_retry():  # the workers have committed a part of the old plan
+        work = plan(list_inputs(order, run), run)
+    job = (
+        order.reference,
+        method.id,
+        method.uses_backbone,
+        order.request.options,
+        run.lease.permit,
+        order.inputs.source,
+        work.steps.plan.example(),
+        _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE,
+    )
     with (
-        repeating(lambda: ledger.fold(lease, only_if_many=True), 1),
-        repeating(publisher.publish, _PUBLISH_SECONDS, _PUBLISH_SHARE),
+        repeating(lambda: work.steps.ledger.fold(run.lease, only_if_many=True), 1),
+        repeating(work.publisher.publish, _PUBLISH_SECONDS, _PUBLISH_SHARE),
     ):
-        yield
+        work.steps.photos(PhotosJob(*job))
+        work.steps.tars(SamplesJob(*job))
+    return work
+
+
+@task("publish")
+def publish(work: _Work, run: _Run) -> None:
+    """Bring the table and the report up to date, and tidy the folder."""
+    order, out = run.order, run.lease.folder
+    if (fingerprint := work.publisher.publish()) != order.reported:
+        locate = work.publisher.locator(order.inputs.source.root)
+        write_predict_report(out, order.report, fingerprint, locate)
+    work.steps.ledger.compact(run.lease)
+    files.remove_tree(pieces_folder(out))
+    if run.cluster.lost_workers:
+        remove_partials(out)

@@ -34,6 +34,8 @@ from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.evaluate import evaluate
 from saliency_flows.extract import extract
+from saliency_flows.orchestration import flow
+from saliency_flows.parameters import HERE, Compute
 from saliency_flows.progress import progress
 from saliency_flows.steps.fingerprints import as_listed, fingerprint
 from saliency_flows.steps.leakage import find_leaks
@@ -69,12 +71,13 @@ class _TestSet(NamedTuple):
     ignore: Given
 
 
+@flow
 def reproduce(
     train: urls.Location,
     tests: Sequence[urls.Location],
     out: urls.Location,
     *,
-    cluster: Cluster,
+    cluster: Compute = HERE,
     recipe: Recipe | urls.Location = "harf2-paper",
     photos: int = 300,
     foreground: Given = None,

@@ -23,7 +23,7 @@ from saliency_core.io import urls
 from saliency_core.io.digests import digest_of
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
-from saliency_flows.flows import experiment
+from saliency_flows.experiment import experiment
 from saliency_flows.recording.journal import journal
 from saliency_flows.recording.server import prefect_api
 from saliency_flows.steps.experiment_settings import load_experiment
@@ -37,7 +37,7 @@ def scheduled(
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     try:
         with Cluster(cluster, workers=workers, device=device) as handle, journal(handle):
-            summary = experiment.fn(file, cluster=handle, on_model_change="keep")
+            summary = experiment.inline(file, cluster=handle, on_model_change="keep")  # type: ignore[attr-defined]
             for evaluation in summary.evaluations:
                 say(evaluation.describe())
             for name, cause in summary.failures[:20]:

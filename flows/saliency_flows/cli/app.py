@@ -13,6 +13,8 @@ import typer
 
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_flows import require_supported_system
+from saliency_flows.cli.options import prefect_is_configured
+from saliency_flows.mode import run_directly
 
 COMMANDS = (
     "predict",
@@ -45,12 +47,15 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     """Find the salient objects in whole corpora of photos."""
+    if context.invoked_subcommand not in ("run", "schedule"):
+        run_directly(unless=prefect_is_configured)
 
 
 def _stop(number: int, _frame: object) -> None:

@@ -80,14 +80,10 @@ def run_stage(
     device: str = "auto",
     **kwargs: Any,
 ) -> Summary:
-    """Call a stage with a cluster, as a Prefect flow if a Prefect API is configured."""
+    """Call a flow with the cluster that the options describe."""
     from saliency_flows.cluster.handle import Cluster
 
     with Cluster(cluster, workers=workers, device=str(device)) as handle:
-        if _prefect_is_configured():
-            from saliency_flows import flows
-
-            stage = getattr(flows, stage.__name__, stage)
         return stage(*args, cluster=handle, **kwargs)
 
 
@@ -106,7 +102,7 @@ def exit_if_failed(failures: Iterable[tuple[str, str]], count: int) -> None:
     raise typer.Exit(3)
 
 
-def _prefect_is_configured() -> bool:
+def prefect_is_configured() -> bool:
     if os.environ.get("PREFECT_API_URL"):
         return True
     # Importing Prefect takes a second, so ask it only where it has settings to read.

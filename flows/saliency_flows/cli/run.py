@@ -27,7 +27,7 @@ def command(
 
     with Cluster(cluster, workers=workers, device=str(device)) as handle:
         plan = load_experiment(file)  # mistakes show before a server is started
-        from saliency_flows.flows import experiment
+        from saliency_flows.experiment import experiment
 
         summary = experiment(plan, cluster=handle)
     if summary.evaluations:
