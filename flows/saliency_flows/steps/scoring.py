@@ -14,12 +14,19 @@ from saliency_flows.tasks.scoring import ScoreModelJob
 def score_model(
     model: urls.Location, pairs: Sequence[Pair], *, cluster: Cluster
 ) -> dict[str, float]:
-    """The model's figures. Pairs that cannot be used are left out, the same ones for any model."""
+    return model_totals(model, pairs, cluster=cluster).figures()
+
+
+def model_totals(model: urls.Location, pairs: Sequence[Pair], *, cluster: Cluster) -> Totals:
+    """Pairs that cannot be used are left out, the same ones for any model.
+
+    To compare two models, give the totals of each to `saliency_core.metrics.evidence.Evidence.of`.
+    """
     reference = resolve_model(model)
     method = load_model(reference, "cpu")
     pairs = with_companions(pairs, method.companion)
     job = ScoreModelJob(reference, method.id, method.uses_backbone, pairs[0].image)
-    totals = sum(cluster.map_items(job, pairs), Totals.of([], resamples=0))
+    totals = sum(cluster.map_items(job, pairs), Totals.of([]))
     if not totals.count():
         raise UsageError("No pair of the validation set can be read.")
-    return totals.figures()
+    return totals

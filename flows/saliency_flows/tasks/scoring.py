@@ -61,4 +61,4 @@ class ScoreModelJob(ModelJob[list[Pair], Totals, Fetched, PhotoScores]):
         outcomes: Iterable[tuple[Fetched, PhotoScores | PictureError | None]],
     ) -> Totals:
         scores = [(pair.name, out) for (pair, _), out in outcomes if isinstance(out, PhotoScores)]
-        return Totals.of(scores, resamples=0)
+        return Totals.of(scores)
