@@ -2,12 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 from saliency_core.errors import UsageError
 from saliency_core.feature_store.catalogue import FeatureStore, Locations
+from saliency_core.inputs.datasets import is_packed, packed_pictures, the_one
 from saliency_core.inputs.entries import Entry, with_companion
 from saliency_core.inputs.names import split_suffix
 from saliency_core.inputs.pairs import locate_dataset, pair_folders
@@ -21,6 +22,7 @@ from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.orchestration import flow, task
 from saliency_flows.parameters import HERE, Compute, Location, in_form
+from saliency_flows.steps.disk_room import Need
 from saliency_flows.steps.extracting import StoreUpdate
 from saliency_flows.steps.summary import RunSummary
 from saliency_flows.tasks.extract import Wanted
@@ -39,9 +41,14 @@ def dataset_photos(
         images, masks = locate_dataset(dataset)
     elif dataset is not None or images is None:
         raise UsageError("Give either a dataset folder or --images.")
-    pairs = pair_folders(images, masks or images, second_suffix=mask_suffix).pairs
-    mask_urls = {pair.mask.url for pair in pairs}
-    photos = [entry for entry in list_pictures(images) if entry.url not in mask_urls]
+    pairs, photos = [], []
+    if not is_packed(images):
+        pairs = pair_folders(images, masks or images, second_suffix=mask_suffix).pairs
+        mask_urls = {pair.mask.url for pair in pairs}
+        photos = [entry for entry in list_pictures(images) if entry.url not in mask_urls]
+    if not pairs:  # as in `train`, tars, Parquet and COCO count where loose files make no pair
+        packed = packed_pictures(dataset or images, ["photo"])["photo"]
+        photos = [the_one(found).entry for _, found in packed] or photos
     if not photos:
         raise UsageError(f"There are no photos in {urls.display(images)}.")
     by_stem = {pair.name: pair.image.name for pair in pairs} or {
@@ -63,22 +70,36 @@ def extract(
     """Extract the photos whose features are missing or damaged.
 
     Args:
-        photos: A dataset's folder.
+        photos: A dataset: a folder, tars, Parquet or COCO JSON.
         store: The folder or URL for the features.
         recipe: Which features to extract: a built-in recipe's name, or a TOML file.
-        token_photos: The photos that keep their tokens. By default the recipe chooses.
+        token_photos: The photos that keep their tokens. By default, those with a mask.
         prune: Delete this recipe's shards that hold none of the photos.
     """
-    started = time.monotonic()
     given = photos if isinstance(photos, str | os.PathLike) else list(photos)
     extractor, wanted = list_photos(given, recipe, token_photos, cluster)
     if prune and (gap := next((each.entry.name for each in wanted if each.entry.problem), None)):
         say(f"Nothing is pruned, because {gap} could not be listed.")
         prune = False
-    done = update_store(wanted, store, extractor, cluster, prune=prune)
+    # Format 1 kept tokens for 3,000 photos at most. Only a training has to have the others.
+    add_tokens = extractor.recipe.training.max_photos is not None
+    return extract_wanted(wanted, store, extractor, cluster, add_tokens=add_tokens, prune=prune)
+
+
+def extract_wanted(
+    wanted: list[Wanted],
+    store: urls.Location,
+    extractor: Extractor,
+    cluster: Cluster,
+    **options: Any,
+) -> ExtractSummary:
+    """`options` are those of `update_store`."""
+    started = time.monotonic()
+    done = update_store(wanted, store, extractor, cluster, **options)
 
     def repair(damaged: str) -> Locations:
-        return update_store(wanted, store, extractor, cluster, damaged=damaged).locations()
+        again: dict[str, Any] = options | {"prune": False, "damaged": damaged}
+        return update_store(wanted, store, extractor, cluster, **again).locations()
 
     return ExtractSummary.of(done.counts, started, features=FeatureStore(done.locations(), repair))
 
@@ -112,6 +133,8 @@ def update_store(
     extractor: Extractor,
     cluster: Cluster,
     *,
+    add_tokens: bool = True,
+    other_needs: Sequence[Need] = (),
     prune: bool = False,
     damaged: str | None = None,
 ) -> StoreUpdate:
@@ -121,7 +144,8 @@ def update_store(
             run = StoreUpdate(wanted, lease, cluster, extractor)
             run.recognise()
             run.verify(damaged)
-        with reporting(run.plan(), lease):
+            status = run.plan(add_tokens, other_needs)
+        with reporting(status, lease):
             run.compute()
             run.close(prune)
     return run

@@ -39,9 +39,8 @@ from saliency_flows.parameters import HERE, Compute
 from saliency_flows.progress import progress
 from saliency_flows.steps.fingerprints import as_listed, fingerprint
 from saliency_flows.steps.leakage import find_leaks
-from saliency_flows.steps.training_set import TrainingSet
+from saliency_flows.steps.training_set import TrainingSet, provenance
 from saliency_flows.tasks.reproduce import Extracted, PaintJob, map_url
-from saliency_flows.train import provenance
 
 _STATE = ".saliency-reproduce"
 _FIGURES = ("max_f", "mae")

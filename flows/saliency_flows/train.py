@@ -1,87 +1,72 @@
 """Extract on the cluster, fit a model centrally, and score it on the photos that were held out."""
 
-import hashlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, NamedTuple
 
 from saliency_core.errors import UsageError
 from saliency_core.feature_store.catalogue import FeatureStore
+from saliency_core.feature_store.size import checkpoint_bytes
 from saliency_core.features.device import resolve_device, torch_device
-from saliency_core.features.weights import pinned
 from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.mask_checks import check_masks
-from saliency_core.inputs.pairs import Pair
 from saliency_core.io import urls
+from saliency_core.metrics.evidence import Evidence
+from saliency_core.metrics.totals import Totals
 from saliency_core.models.harf import Harf
+from saliency_core.models.loading import resolve_model
 from saliency_core.models.storage import check_destination, save_model
-from saliency_core.recipes.recipe import Recipe, load_recipe
+from saliency_core.recipes.recipe import Recipe
+from saliency_core.training.checkpoint import Checkpoint
 from saliency_core.training.destination import check_writable
-from saliency_core.training.fitting import OnProgress, fit
+from saliency_core.training.fitting import OnProgress, adapt, fit
 from saliency_core.training.memory import release_freed_memory
-from saliency_flows.cluster.children import scratch_folder
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.orchestration import flow, task
 from saliency_flows.parameters import HERE, Compute, Location, MaskValues, in_form
 from saliency_flows.progress import progress
-from saliency_flows.steps.scoring import score_model
-from saliency_flows.steps.training_set import Dataset, TrainingSet, pairs_of
+from saliency_flows.steps.fingerprints import fingerprint
+from saliency_flows.steps.scoring import model_totals
+from saliency_flows.steps.training_recipe import as_saved, recipe_for, starting_model
+from saliency_flows.steps.training_set import Dataset, TrainingSet, pairs_of, provenance
+from saliency_flows.steps.training_summary import Rival, TrainSummary
+from saliency_flows.steps.unfinished import unfinished_folder
 
-_SHOWN = ("max_f", "mae", "s_measure", "iou")
 
-
-@dataclass
-class TrainSummary:
-    model_id: str
-    photos: int
-    validation: list[Pair]
-    metrics: dict[str, float]
-    """The new model's figures on `validation`."""
-    shipped_metrics: dict[str, float] | None
-    """The figures of `default` on the same photos, if they were asked for."""
-    failures: list[tuple[str, str]]
-
-    def describe(self) -> str:
-        lines = [
-            f"Trained {self.model_id} on {self.photos:,} photos. "
-            f"On {len(self.validation):,} held out:",
-            f"{'':<14}" + "".join(f"{key:>11}" for key in _SHOWN),
-        ]
-        for name, figures in (
-            ("this model", self.metrics),
-            ("shipped model", self.shipped_metrics),
-        ):
-            if figures:
-                lines.append(f"{name:<14}" + "".join(f"{figures[key]:>11.4f}" for key in _SHOWN))
-        return "\n".join(lines)
+class Plan(NamedTuple):
+    chosen: TrainingSet
+    recipe: Recipe
+    start: Harf | None
 
 
 @flow
 def train(
-    dataset: Annotated[Dataset, in_form(str)],
+    dataset: Annotated[Dataset, in_form(str | list[str])],
     out: Location,
     *,
+    from_model: Location | None = None,
     recipe: Annotated[Recipe | urls.Location, in_form(str)] = "default",
     store: Location | None = None,
-    validation: Annotated[Dataset, in_form(str)] | None = None,
+    validation: Annotated[Dataset, in_form(str | list[str])] | None = None,
     compare: bool = False,
     foreground: MaskValues = None,
     ignore: MaskValues = None,
     unusual_masks: bool = False,
     cluster: Compute = HERE,
 ) -> TrainSummary:
-    """Train a model on photos with masks.
+    """Train a model on photos with masks, or adapt one to them.
 
     Args:
-        dataset: A folder with images/ and masks/.
+        dataset: One dataset or several: a folder with images/ and masks/, tars, Parquet or COCO.
         out: The folder or URL for the model.
+        from_model: Adapt this model, such as default, and do not start from nothing.
         recipe: How to train: a built-in recipe's name, or a TOML file.
         store: Keep features here, to use them again.
         validation: Validate on this dataset, not on a share of the other.
-        compare: Score the shipped model on the validation photos too.
+        compare: Score the starting model, or else the shipped one, on the validation photos too.
         foreground: The values that mark the object in a mask.
         ignore: The values of pixels that count neither way.
         unusual_masks: Train on masks that look swapped, full or inverted.
@@ -89,13 +74,13 @@ def train(
     if store is None and cluster.address:
         raise UsageError("With --cluster, give a --store that the workers can reach.")
     labels = Labels.parse(foreground, ignore)
-    chosen, recipe = choose_pairs(dataset, validation, out, recipe, labels, unusual_masks)
-    with ExitStack() as scratch:
-        store = scratch.enter_context(scratch_folder()) if store is None else store
-        features = extract_features(chosen, store, recipe, cluster)
-        model = fit_model(chosen, features, recipe, cluster, on_read=scratch.close)
-    saved = save(model, out)
-    return validate(saved, model.id, chosen, compare, cluster)
+    plan = choose_pairs(dataset, validation, out, from_model, recipe, labels, unusual_masks)
+    with unfinished_folder(out) as unfinished:
+        features = extract_features(plan, store, unfinished, cluster)
+        model = fit_model(plan, features, unfinished, cluster)
+        # Before saving, which may replace the starting model.
+        rival = score_rival(from_model or "default", plan, cluster) if compare else None
+        return validate(save(model, out), model.id, plan, rival, cluster)
 
 
 @task("choose pairs")
@@ -103,13 +88,14 @@ def choose_pairs(
     dataset: Dataset,
     validation: Dataset | None,
     out: urls.Location,
+    from_model: urls.Location | None,
     recipe: Recipe | urls.Location,
     labels: Labels,
     unusual_masks: bool,
-) -> tuple[TrainingSet, Recipe]:
-    """Refuse what is wrong before any work. The recipe comes back with its backbone pinned."""
-    if not isinstance(recipe, Recipe):
-        recipe = load_recipe(recipe)
+) -> Plan:
+    """Refuse what is wrong before any work."""
+    start = None if from_model is None else starting_model(from_model)
+    recipe = recipe_for(recipe, start)
     check_destination(out)
     check_writable(out)
     pairs = pairs_of(dataset, labels)
@@ -117,42 +103,45 @@ def choose_pairs(
     if not unusual_masks:
         for doubt in check_masks(pairs) + check_masks(given or []):
             say(doubt)
-    chosen = TrainingSet.choose(pairs, given, recipe)
-    return chosen, recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
+    return Plan(TrainingSet.choose(pairs, given, recipe), as_saved(recipe), start)
 
 
 @task("extract")
 def extract_features(
-    chosen: TrainingSet, store: urls.Location, recipe: Recipe, cluster: Cluster
+    plan: Plan, store: urls.Location | None, unfinished: str, cluster: Cluster
 ) -> FeatureStore:
-    extracted = chosen.extract(store, recipe, cluster)
+    store = urls.join(unfinished, "store") if store is None else store
+    checkpoint = checkpoint_bytes(plan.recipe, sum(map(len, plan.chosen.roles.values())))
+    extracted = plan.chosen.extract(store, plan.recipe, cluster, [(unfinished, checkpoint)])
     say(extracted.describe())
     return extracted.features
 
 
 @task("fit")
-def fit_model(
-    chosen: TrainingSet,
-    features: FeatureStore,
-    recipe: Recipe,
-    cluster: Cluster,
-    on_read: Callable[[], None],
-) -> Harf:
-    """The samples never leave this task, for Prefect would keep them in memory."""
+def fit_model(plan: Plan, features: FeatureStore, unfinished: str, cluster: Cluster) -> Harf:
+    chosen, recipe, start = plan
     cluster.close()  # The workers' memory is needed here now.
-    training = chosen.samples("training", features)
-    held_out = chosen.samples("validation", features)
-    on_read()
+    training, held_out = (chosen.samples(role, features) for role in chosen.roles)
+    views = [(view.stored_as, view.view, view.digest) for view in (*training, *held_out)]
+    inputs = fingerprint(recipe.identity(), start and start.id, views)
+    checkpoint = Checkpoint.open(urls.join(unfinished, "checkpoint"), inputs)
     # A driver needs no GPU of its own to use a cluster's.
     device = resolve_device("cpu" if cluster.device == "cpu" else "auto")
     say(f"Training on {device}, in this process.")
+    if checkpoint.is_begun:
+        say("Going on from the checkpoint of an earlier run.")
     with step_bars() as on_progress:
-        model = fit(
-            recipe, training, held_out, provenance(chosen), torch_device(device), on_progress
-        )
-    del training, held_out
+        learn = fit if start is None else partial(adapt, start)
+        trained_on, device = provenance(chosen), torch_device(device)
+        model = learn(recipe, training, held_out, trained_on, device, on_progress, checkpoint)
     release_freed_memory()
     return model
+
+
+@task("score rival")
+def score_rival(model: urls.Location, plan: Plan, cluster: Cluster) -> tuple[str, Totals]:
+    totals = model_totals(model, plan.chosen.roles["validation"], cluster=cluster)
+    return urls.display(resolve_model(model)), totals
 
 
 @task("save")
@@ -163,31 +152,19 @@ def save(model: Harf, out: urls.Location) -> str:
 
 @task("validate")
 def validate(
-    folder: str, model_id: str, chosen: TrainingSet, compare: bool, cluster: Cluster
+    folder: str, model_id: str, plan: Plan, rival: tuple[str, Totals] | None, cluster: Cluster
 ) -> TrainSummary:
-    pairs = chosen.roles["validation"]
+    roles = plan.chosen.roles
+    totals = model_totals(folder, roles["validation"], cluster=cluster)
     return TrainSummary(
         model_id,
-        len(chosen.roles["training"]),
-        pairs,
-        score_model(folder, pairs, cluster=cluster),
-        score_model("default", pairs, cluster=cluster) if compare else None,
-        chosen.failures,
+        urls.display(folder),
+        len(roles["training"]),
+        roles["validation"],
+        totals.figures(),
+        Rival(rival[0], rival[1].figures(), Evidence.of(totals, rival[1])) if rival else None,
+        plan.chosen.failures,
     )
-
-
-def provenance(chosen: TrainingSet) -> dict[str, Any]:
-    """What a model was trained on, with no path, which would travel with the model."""
-    described: dict[str, Any] = {}
-    for role, pairs in chosen.roles.items():
-        folder = pairs[0].image.url.removesuffix(pairs[0].image.name)
-        names = "\n".join(pair.name for pair in pairs).encode(errors="surrogateescape")
-        described[role] = {
-            "dataset": urls.basename(urls.display(urls.parent(folder.rstrip("/")))),
-            "photos": len(pairs),
-            "names_sha256": hashlib.sha256(names).hexdigest(),
-        }
-    return described
 
 
 @contextmanager

@@ -12,9 +12,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from saliency_core.errors import SaliencyError
 from saliency_core.feature_store.journal import Journal
+from saliency_core.feature_store.regions import TABLE_KEYS, regions_table
 from saliency_core.feature_store.shards import (
     Arrays,
     DamagedShard,
@@ -28,7 +30,7 @@ from saliency_core.io.lease import Lease
 T = TypeVar("T")
 
 _SHARD_NAME = re.compile(r"[0-9a-f]{16}\.zarr")
-_OPEN_SHARDS = 256
+_OPEN_SHARDS = 512
 
 
 class StoredShard(NamedTuple):
@@ -58,6 +60,15 @@ def as_entries(shards: Iterable[StoredShard]) -> dict[str, Any]:
     }
 
 
+def best_shards(folder: str, entries: Mapping[str, Any]) -> dict[str, StoredShard]:
+    """The best shard for each photo: one with its tokens, if any has them."""
+    best: dict[str, StoredShard] = {}
+    for name, fields in sorted(entries.items()):
+        shard = StoredShard(urls.join(folder, name), **fields)
+        best |= {key: shard for key, tokens in shard.photos.items() if tokens or key not in best}
+    return best
+
+
 class Catalogue:
     """The committed shards of one recipe."""
 
@@ -66,14 +77,7 @@ class Catalogue:
         self.journal = Journal(urls.join(urls.parent(self.folder), "markers"), lease)
 
     def by_photo(self) -> dict[str, StoredShard]:
-        """The best shard for each photo: one with its tokens, if any has them."""
-        best: dict[str, StoredShard] = {}
-        for name, fields in sorted(self.journal.entries.items()):
-            shard = StoredShard(urls.join(self.folder, name), **fields)
-            best |= {
-                key: shard for key, tokens in shard.photos.items() if tokens or key not in best
-            }
-        return best
+        return best_shards(self.folder, self.journal.entries)
 
     def drop(self, shards: Iterable[str]) -> None:
         self.journal.commit({urls.basename(url): None for url in shards})
@@ -115,6 +119,15 @@ class FeatureStore:
     def read(self, name: str, keys: Iterable[str] | None = None) -> dict[str, np.ndarray]:
         wanted = self.keys(name) if keys is None else list(keys)
         return self._repaired(name, lambda reader, photo: reader.read(photo, wanted))
+
+    def regions(self, name: str) -> pa.Table:
+        """A row for each region of the photo, and a named column for each feature."""
+        return regions_table(self.read(name, TABLE_KEYS))
+
+    def digest(self, name: str) -> str:
+        """Names the photo's content, and how its features were computed."""
+        shard, photo = self._locations[name]
+        return f"{urls.basename(urls.parent(urls.parent(shard.url)))}/{photo}"
 
     def _repaired(self, name: str, read: Callable[[ShardReader, str], T]) -> T:
         shard, photo = self._locations[name]

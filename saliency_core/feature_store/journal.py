@@ -41,23 +41,42 @@ class JournalWriter(NamedTuple):
             )
 
 
+class Stored(NamedTuple):
+    entries: dict[str, Any]
+    newest_run: int
+    markers: list[str]
+    """Format 1's files, which are among the entries."""
+
+
+def read_entries(folder: str) -> Stored:
+    entries: dict[str, Any] = {}
+    markers = list(read_markers(folder))
+    for marker in markers:
+        _update(entries, marker.entries or {})
+    parts = list_parts(folder)
+    read = zip(parts, overlapped(Part.read, parts, folder), strict=True)
+    tables = [(part.number, from_parquet(data).to_pylist()) for part, data in read if data]
+    for _, rows in sorted(tables, key=lambda table: (table[0], table[1][0]["time"])):
+        _update(entries, {row["key"]: json.loads(row["value"]) for row in rows})
+    newest = max((part.number for part in parts), default=0)
+    return Stored(entries, newest, [marker.url for marker in markers])
+
+
+def _update(entries: dict[str, Any], newer: Mapping[str, Any]) -> None:
+    entries |= newer
+    for key in [key for key, value in newer.items() if value is None]:
+        del entries[key]
+
+
 class Journal:
     """Format 1's markers in the same folder are migrated when it is opened."""
 
     def __init__(self, folder: str, lease: Lease) -> None:
-        self.entries: dict[str, Any] = {}
         self._folder, self._lease = folder, lease
-        markers = list(read_markers(folder))
-        for marker in markers:
-            self.note(marker.entries or {})
-        parts = list_parts(folder)
-        lease.follow(max((part.number for part in parts), default=0))
-        read = zip(parts, overlapped(Part.read, parts, folder), strict=True)
-        tables = [(part.number, from_parquet(data).to_pylist()) for part, data in read if data]
-        for _, rows in sorted(tables, key=lambda table: (table[0], table[1][0]["time"])):
-            self.note({row["key"]: json.loads(row["value"]) for row in rows})
+        self.entries, newest_run, markers = read_entries(folder)
+        lease.follow(newest_run)
         if markers:
-            self._rewrite([marker.url for marker in markers])
+            self._rewrite(markers)
 
     @property
     def writer(self) -> JournalWriter:
@@ -69,9 +88,7 @@ class Journal:
 
     def note(self, entries: Mapping[str, Any]) -> None:
         """Take in what a worker has committed."""
-        self.entries |= entries
-        for key in [key for key, value in entries.items() if value is None]:
-            del self.entries[key]
+        _update(self.entries, entries)
 
     def compact(self) -> None:
         parts = list_parts(self._folder)

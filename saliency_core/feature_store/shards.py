@@ -4,7 +4,6 @@ Each key is one flat array, photo after photo. The group's attributes say where 
 lies, and hold its checksum: Zarr itself reads a missing chunk as zeros.
 """
 
-import asyncio
 import json
 import math
 import zlib
@@ -13,8 +12,8 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.abc.buffer import Buffer, BufferPrototype
-from zarr.buffer import default_buffer_prototype
+from imagecodecs import zstd_decode
+from zarr.abc.buffer import Buffer
 from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
@@ -80,16 +79,18 @@ def listing_digest(url: str) -> str:
 
 
 class ShardReader:
-    """Gives exactly what was written, or raises DamagedShard."""
+    """Gives exactly what was written, or raises DamagedShard.
+
+    It decodes chunks itself: through Zarr's event loop, reading would hold up the optimiser.
+    """
 
     def __init__(self, url: str, digest: str) -> None:
-        self._store = _Files(url)
         self._url = url
-        metadata = self._store.read("zarr.json")
+        metadata = self._file("zarr.json")
         if digest_of(metadata) != digest:
             raise _damaged(url)
         self._index = json.loads(metadata)["attributes"]["photos"]
-        self._arrays: dict[str, zarr.Array] = {}
+        self._layouts: dict[str, tuple[np.dtype, int]] = {}
 
     def keys(self, photo: str) -> list[str]:
         return list(self._index[photo])
@@ -103,40 +104,37 @@ class ShardReader:
             self.read(photo)
 
     def _part(self, place: dict[str, Any]) -> np.ndarray:
-        name, start = place["array"], place["start"]
+        name, start, size = place["array"], place["start"], math.prod(place["shape"])
         try:
-            if name not in self._arrays:
-                self._arrays[name] = zarr.open_array(
-                    self._store, path=name, mode="r", zarr_format=3
-                )
-            flat = np.asarray(self._arrays[name][start : start + math.prod(place["shape"])])
-            if _checksum(flat) != place["crc32"] or not name.endswith(f".{flat.dtype.name}"):
+            dtype, chunk = self._layout(name)
+            first, skipped = divmod(start, chunk)
+            chunks = np.empty((-(-(skipped + size) // chunk), chunk), dtype)
+            for number, out in enumerate(chunks.view(np.uint8), first):
+                if len(zstd_decode(self._file(name, f"c.{number}"), out=out)) < len(out):
+                    raise _damaged(self._url)
+            flat = chunks.reshape(-1)[skipped : skipped + size]
+            if _checksum(flat) != place["crc32"] or not name.endswith(f".{dtype.name}"):
                 raise _damaged(self._url)
-            return flat.reshape(place["shape"])
+            # A small part must not keep its whole chunk alive.
+            return (flat if size == chunks.size else flat.copy()).reshape(place["shape"])
         except SaliencyError:
             raise
         except Exception as error:  # garbled metadata and chunks fail in many ways
             raise _damaged(self._url) from error
 
+    def _layout(self, name: str) -> tuple[np.dtype, int]:
+        """An array's type, and the length of its chunks."""
+        if name not in self._layouts:
+            metadata = json.loads(self._file(name, "zarr.json"))
+            (chunk,) = metadata["chunk_grid"]["configuration"]["chunk_shape"]
+            self._layouts[name] = np.dtype(metadata["data_type"]), chunk
+        return self._layouts[name]
 
-class _Files(MemoryStore):
-    """A read-only Zarr store with our retries and errors, in which nothing may be missing."""
-
-    def __init__(self, url: str) -> None:
-        super().__init__(read_only=True)
-        self._url = url
-
-    def read(self, key: str) -> bytes:
+    def _file(self, *names: str) -> bytes:
         try:
-            return files.read_bytes(urls.join(self._url, key))
+            return files.read_bytes(urls.join(self._url, *names))
         except MissingFile:
             raise _damaged(self._url) from None
-
-    async def get(
-        self, key: str, prototype: BufferPrototype | None = None, byte_range: Any = None
-    ) -> Buffer:
-        data = await asyncio.to_thread(self.read, key)  # plain chunks are always read whole
-        return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
 
 
 def _checksum(flat: np.ndarray) -> int:

@@ -16,15 +16,18 @@ from saliency_core.regions.scaling import resize
 Extent = tuple[float, float, float, float]
 """Top, bottom, left and right, as shares of the photo's height and width."""
 
+_CORNERS, _CLOSE_UPS, _BLANKS = 0.12, 0.12, 0.04
+VIEWS_A_PHOTO = 1 + _CORNERS + _CLOSE_UPS + _BLANKS
+
 
 def extra_views(pixels: np.ndarray) -> Iterator[tuple[str, np.ndarray, Extent]]:
     """The few views that fall to this photo, by a draw that its content seeds."""
     random = np.random.default_rng(list(hashlib.sha256(pixels.tobytes()).digest()))
-    if random.random() < 0.12:
+    if random.random() < _CORNERS:
         yield "corner", *corner(pixels, random)
-    if random.random() < 0.12:
+    if random.random() < _CLOSE_UPS:
         yield "close", *close_up(pixels, random)
-    if random.random() < 0.04:
+    if random.random() < _BLANKS:
         yield "blank", blank(pixels.shape[0], pixels.shape[1], random), (0, 1, 0, 1)
 
 

@@ -1,7 +1,6 @@
 """The three steps from a photo to its basic features, shared by prediction and by the store."""
 
 import hashlib
-import heapq
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from saliency_core.features.requests import crop_request, token_request
 from saliency_core.features.views import extra_views
 from saliency_core.features.weights import pinned
 from saliency_core.models.base import Prepared
-from saliency_core.models.selection import name_rank
+from saliency_core.models.selection import first_names
 from saliency_core.recipes.recipe import Recipe
 from saliency_core.regions.scaling import shrink
 from saliency_core.regions.segmenter import ByColour, Segmenter
@@ -88,8 +87,8 @@ class Extractor:
         return hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]
 
     def token_photos(self, names: Iterable[str]) -> set[str]:
-        """The bounded set of photos that training reads, which keep tokens and extra views."""
-        return set(heapq.nsmallest(self.recipe.training.max_photos, names, key=name_rank))
+        """The photos that training reads, which keep tokens and extra views."""
+        return first_names(names, self.recipe.training.max_photos)
 
     def prepare(
         self, pixels: np.ndarray, keep_tokens: bool, companion: bytes | None = None

@@ -34,6 +34,16 @@ class Forest:
             np.array(left, np.int32),
         )
 
+    def __add__(self, other: "Forest") -> "Forest":
+        """The trees of both."""
+        shift = np.int32(len(self.feature))
+        return Forest(
+            np.concatenate([self.roots, other.roots + shift]),
+            np.concatenate([self.feature, other.feature]),
+            np.concatenate([self.number, other.number]),
+            np.concatenate([self.left, other.left + shift]),
+        )
+
     def fits(self, width: int) -> bool:
         """Whether every walk ends inside the table and reads inside a row of this width."""
         count = len(self.feature)

@@ -1,6 +1,7 @@
 """Which photos train and which validate, by a hash of their names."""
 
 import hashlib
+import heapq
 from collections.abc import Iterable
 
 MOST_VALIDATION_PHOTOS = 300
@@ -13,9 +14,14 @@ def name_rank(name: str) -> float:
     return int.from_bytes(digest[:6]) / 2**48
 
 
+def first_names(names: Iterable[str], most: int | None) -> set[str]:
+    """All of the names, or at most so many."""
+    return set(names if most is None else heapq.nsmallest(most, names, key=name_rank))
+
+
 def validation_names(names: Iterable[str], share: float) -> set[str]:
     """About `share` of the names. As a dataset grows, a photo that trained never joins them."""
-    # Salted, because a large dataset is first cut down to the names of lowest rank.
+    # Salted, because `max_photos` first cuts a dataset down to the names of lowest rank.
     ranks = {name: name_rank(f"validation/{name}") for name in names}
     lowest = sorted(ranks, key=ranks.__getitem__)[:MOST_VALIDATION_PHOTOS]
     return {name for name in lowest if ranks[name] < share} | set(

@@ -30,8 +30,8 @@ class _Manifest(Settings):
     trained_on: dict[str, Any]
 
     @field_serializer("recipe")
-    def _as_hashed(self, recipe: Recipe) -> dict[str, Any]:
-        return recipe.identity()
+    def _as_stored(self, recipe: Recipe) -> dict[str, Any]:
+        return recipe.stored()
 
 
 def check_destination(folder: urls.Location) -> None:

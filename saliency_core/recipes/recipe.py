@@ -12,6 +12,7 @@ from saliency_core.errors import UsageError
 from saliency_core.io import files, urls
 from saliency_core.io.settings import Settings, read_toml, validate
 
+LARGEST_SIZE = 1036
 _BUILT_IN = package_files("saliency_core.recipes")
 _PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 
@@ -31,7 +32,7 @@ class BackboneSettings(Settings):
     name: str = Field(pattern=_PLAIN_NAME)
     revision: str | None = Field(None, pattern=r"^[0-9a-f]{40}$")
     file: str | None = None
-    size: int = Field(ge=56, le=1036)
+    size: int = Field(ge=56, le=LARGEST_SIZE)
     pooling: Literal["tokens", "crops"]
     layers: tuple[int, ...] | None = Field(None, min_length=1)
 
@@ -40,7 +41,7 @@ class TokenScoreSettings(Settings):
     enabled: bool
     width: int = Field(ge=8, le=1024, multiple_of=8)
     depth: int = Field(ge=0, le=12)
-    epochs: int = Field(ge=1)
+    epochs: int = Field(ge=0)
     min_steps: int = Field(ge=1)
     folds: int = Field(ge=2, le=10)
 
@@ -61,11 +62,20 @@ class RegressorSettings(Settings):
 
 
 class TrainingSettings(Settings):
-    max_photos: int = Field(ge=10)
+    max_photos: int | None = Field(None, ge=10)
     max_rows: int = Field(ge=1000)
     validation_share: float = Field(gt=0, le=0.5)
     extra_views: bool
     seed: int = Field(ge=0, lt=2**31)
+
+
+class AdaptationSettings(Settings):
+    """How `train --from` moves a model."""
+
+    epochs: int = Field(default=2, ge=0)
+    min_steps: int = Field(default=100, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    share: float = Field(default=0.6, gt=0, le=1)
 
 
 class RefinementSettings(Settings):
@@ -89,6 +99,7 @@ class Recipe(Settings):
     regressor: RegressorSettings
     training: TrainingSettings
     refinement: RefinementSettings
+    adaptation: AdaptationSettings = AdaptationSettings()
 
     @model_validator(mode="after")
     def _steps_fit_together(self) -> Self:
@@ -101,7 +112,15 @@ class Recipe(Settings):
         return self
 
     def identity(self) -> dict[str, Any]:
-        """The settings as they are stored and hashed. One at its default is left out.
+        """The settings as they are hashed.
+
+        In format 1, a recipe that named no `max_photos` had 3,000. It keeps that identity.
+        """
+        settings = self.stored()
+        return settings | {"training": {"max_photos": 3000} | settings["training"]}
+
+    def stored(self) -> dict[str, Any]:
+        """The settings, without those at their defaults.
 
         So a setting that is added later changes no id, digest or fingerprint until it is used.
         """
@@ -120,8 +139,11 @@ def built_in_recipes() -> list[str]:
     return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
 
 
-def load_recipe(recipe: str | PathLike[str] = "default") -> Recipe:
-    """A built-in recipe, or a TOML file of differences from its `base`, by default `default`."""
+def load_recipe(recipe: str | PathLike[str] = "default", over: Recipe | None = None) -> Recipe:
+    """A built-in recipe, or a TOML file of differences from its `base`, by default `default`.
+
+    `over` takes the place of any base.
+    """
     if recipe in built_in_recipes():
         return validate(_built_in(str(recipe)), Recipe, str(recipe))
     if not files.exists(recipe):
@@ -138,6 +160,8 @@ def load_recipe(recipe: str | PathLike[str] = "default") -> Recipe:
     backbone = table.get("backbone")
     if isinstance(backbone, dict) and isinstance(backbone.get("file"), str):
         backbone["file"] = str(Path(recipe).absolute().parent / Path(backbone["file"]).expanduser())
+    if over:
+        return validate(_merged(over.model_dump(), table), Recipe, urls.display(recipe))
     # A changed recipe must never pass for its base in a table of results.
     changes = {"name": "custom"} | table
     return validate(_merged(_built_in(base), changes), Recipe, urls.display(recipe))

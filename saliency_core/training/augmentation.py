@@ -1,6 +1,7 @@
 """Batches for the token head, varied so that it cannot learn its photos by heart."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,15 +25,30 @@ def stacked(samples: Sequence[HeadInput]) -> HeadInput:
     )
 
 
-def varied(samples: Sequence[HeadInput], random: np.random.Generator) -> HeadInput:
-    """A batch that may be mirrored or spliced, and lacks some of its channels."""
-    batch = stacked([_mirrored(x) for x in samples] if random.random() < 0.5 else samples)
-    kept = random.random(batch.scales.shape) >= _CHANNELS_DROPPED
-    batch.scales = batch.scales * kept / (1 - _CHANNELS_DROPPED)
-    if random.random() < 0.5:
-        columns = batch.tokens.shape[2]
-        _splice(batch, int(random.integers(columns // 3, columns - columns // 3 + 1)))
-    return batch
+class Variation(NamedTuple):
+    """A batch may be mirrored or spliced, and lacks some of its channels."""
+
+    mirrored: bool
+    kept: np.ndarray
+    seam: int | None
+
+    @classmethod
+    def draw(
+        cls, random: np.random.Generator, count: int, columns: int, channels: int
+    ) -> "Variation":
+        mirrored = random.random() < 0.5
+        kept = random.random((count, 1, 1, channels)) >= _CHANNELS_DROPPED
+        seam = None
+        if random.random() < 0.5:
+            seam = int(random.integers(columns // 3, columns - columns // 3 + 1))
+        return cls(mirrored, kept, seam)
+
+    def batch(self, samples: Sequence[HeadInput]) -> HeadInput:
+        batch = stacked([_mirrored(x) for x in samples] if self.mirrored else samples)
+        batch.scales = batch.scales * self.kept / (1 - _CHANNELS_DROPPED)
+        if self.seam is not None:
+            _splice(batch, self.seam)
+        return batch
 
 
 def _mirrored(sample: HeadInput) -> HeadInput:

@@ -1,69 +1,74 @@
-"""Training the boosted regressor on a bounded number of HARF rows."""
+"""Training the boosted regressor, in rounds after which it can go on from a checkpoint."""
 
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import lightgbm
 import numpy as np
 from scipy.special import expit
 
-from saliency_core.errors import UsageError
 from saliency_core.models.forest import Forest
-from saliency_core.models.rows import harf_rows, starting_logits
 from saliency_core.recipes.recipe import Recipe
-from saliency_core.training.samples import TrainingView
+from saliency_core.training.checkpoint import NO_CHECKPOINT, Checkpoint
+from saliency_core.training.table import Table
 
-_MAJORITY = 0.75
-"""The paper's regressor learns only from leaves that are at least this pure."""
-
-
-@dataclass(frozen=True)
-class Table:
-    rows: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray
-    starts: np.ndarray
-
-
-def draw_table(
-    samples: Sequence[TrainingView], columns: Sequence[str], recipe: Recipe, budget: int
-) -> Table:
-    """At most `budget` leaves, drawn evenly from all samples. Only those are stacked."""
-    shares = np.concatenate([sample.shares for sample in samples])
-    weights = np.concatenate([np.sqrt(x.areas / (x.areas.mean() or 1)) for x in samples])
-    starts = np.concatenate([starting_logits(sample.columns, sample.parent) for sample in samples])
-    usable = np.flatnonzero(weights)
-    if recipe.regressor.loss == "exponential":
-        usable = usable[np.maximum(shares, 1 - shares)[usable] >= _MAJORITY]
-        shares, weights = shares.round(), np.ones_like(weights)
-    if not len(usable):
-        raise UsageError("No region lies mostly inside or outside its mask: check the masks.")
-    random = np.random.default_rng(recipe.training.seed)
-    drawn = np.sort(random.choice(usable, min(budget, len(usable)), replace=False))
-
-    hierarchy = recipe.hierarchy
-    rows = np.empty((len(drawn), len(columns) * (1 + hierarchy.kind * hierarchy.beta)), np.float32)
-    first_leaf = np.cumsum([0] + [len(sample.shares) for sample in samples])
-    first_row = np.searchsorted(drawn, first_leaf)
-    for sample, offset, start, end in zip(
-        samples, first_leaf, first_row, first_row[1:], strict=False
-    ):
-        if end > start:
-            leaves = drawn[start:end] - offset
-            rows[start:end] = harf_rows(sample.columns, columns, sample.parent, hierarchy, leaves)
-    return Table(rows, shares[drawn].clip(0, 1), weights[drawn], starts[drawn])
+_CELLS_A_ROUND = 5e9
+"""Cells of the table that the trees of one round look at. Sizes decide a round, never the clock."""
+_NO_TREES = Forest.from_lightgbm({"tree_info": []})
 
 
 def boost(
-    training: Table, validation: Table, recipe: Recipe, on_progress: Callable[[float], None]
-) -> lightgbm.Booster:
-    """Add trees until the error on `validation` stops falling."""
+    training: Table,
+    validation: Table,
+    recipe: Recipe,
+    on_progress: Callable[[float], None],
+    checkpoint: Checkpoint = NO_CHECKPOINT,
+) -> Forest:
+    """Add trees until the error on `validation` stops falling.
+
+    LightGBM cannot save its random state, so each round starts it afresh from the scores so far.
+    """
     settings = recipe.regressor
     is_adaboost = settings.loss == "exponential"
-    parameters = {
-        "objective": _exponential_gradients if is_adaboost else "cross_entropy",
+    a_round = max(1, int(_CELLS_A_ROUND / (training.rows.size * settings.feature_share)))
+    forest, errors, sizes = _NO_TREES, [], []  # after each try: the error, and the count of trees
+    if saved := checkpoint.load("forest"):
+        errors, sizes = saved.pop("errors").tolist(), saved.pop("sizes").tolist()
+        forest = Forest(**saved)
+
+    def is_done() -> bool:
+        in_vain = len(errors) - 1 - np.argmin(errors) if errors else 0
+        return bool(len(errors) >= settings.trees or in_vain >= settings.patience)
+
+    dataset = _dataset(training, recipe, None)
+    held_out = _dataset(validation, recipe, dataset)
+    while not is_done():
+        for data, table in ((dataset, training), (held_out, validation)):
+            data.set_init_score(table.starts + forest(table.rows))
+        booster = lightgbm.Booster(_parameters(recipe, len(errors)), dataset)
+        booster.add_valid(held_out, "validation")
+        for _ in range(a_round):
+            booster.update(fobj=_exponential_gradients if is_adaboost else None)
+            errors.append(booster.eval_valid(_absolute_error if is_adaboost else None)[0][2])
+            sizes.append(len(forest.roots) + booster.current_iteration())
+            on_progress(len(errors) / settings.trees)
+            if is_done():
+                break
+        kept = sizes[np.argmin(errors)] if is_done() else sizes[-1]
+        if kept > len(forest.roots):
+            forest += Forest.from_lightgbm(booster.dump_model(kept - len(forest.roots)))
+        forest = replace(forest, roots=forest.roots[:kept])
+        checkpoint.save("forest", vars(forest) | {"errors": np.r_[errors], "sizes": np.r_[sizes]})
+    return forest
+
+
+def _parameters(recipe: Recipe, trees_before: int = 0) -> dict[str, Any]:
+    settings = recipe.regressor
+    is_adaboost = settings.loss == "exponential"
+    return {
+        "objective": "none" if is_adaboost else "cross_entropy",
         "metric": "None" if is_adaboost else "cross_entropy",
         "num_leaves": settings.tree_leaves,
         "learning_rate": settings.learning_rate,
@@ -74,35 +79,20 @@ def boost(
         "bin_construct_sample_cnt": 20_000,
         "feature_pre_filter": False,
         "use_missing": False,
-        "seed": recipe.training.seed,
+        "seed": (recipe.training.seed + trees_before) % 2**31,
         "deterministic": True,
         "force_col_wise": True,
         # On macOS its threads crash beside PyTorch's copy of OpenMP (LightGBM issue 6595).
         "num_threads": 1 if sys.platform == "darwin" else 0,
         "verbosity": -1,
     }
-    dataset = _dataset(training, None)
-    return lightgbm.train(
-        parameters,
-        dataset,
-        settings.trees,
-        valid_sets=[_dataset(validation, dataset)],
-        feval=_absolute_error if is_adaboost else None,
-        callbacks=[
-            lightgbm.early_stopping(settings.patience, verbose=False),
-            lambda state: on_progress((state.iteration + 1) / settings.trees),
-        ],
-    )
 
 
-def to_forest(booster: lightgbm.Booster) -> Forest:
-    return Forest.from_lightgbm(booster.dump_model())
-
-
-def _dataset(table: Table, reference: lightgbm.Dataset | None) -> lightgbm.Dataset:
+def _dataset(table: Table, recipe: Recipe, reference: lightgbm.Dataset | None) -> lightgbm.Dataset:
+    """Binned once, with the first round's seed, whichever round comes next."""
     return lightgbm.Dataset(
-        table.rows, table.labels, reference=reference, weight=table.weights, init_score=table.starts
-    )
+        table.rows, table.labels, reference, table.weights, params=_parameters(recipe)
+    ).construct()
 
 
 def _exponential_gradients(scores: np.ndarray, dataset: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -1,9 +1,12 @@
 """Training the token head, and scoring photos with heads that never saw them."""
 
-import itertools
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,98 +14,176 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from saliency_core.features.precision import fast_dtype
-from saliency_core.models.head import TokenHead
+from saliency_core.models.head import TokenHead, restore_head
 from saliency_core.models.selection import name_rank
-from saliency_core.recipes.recipe import TokenScoreSettings
-from saliency_core.training.augmentation import stacked, varied
+from saliency_core.recipes.recipe import Recipe
+from saliency_core.training.augmentation import stacked
+from saliency_core.training.batches import BATCH, batches
+from saliency_core.training.checkpoint import NO_CHECKPOINT, Arrays, Checkpoint
 from saliency_core.training.samples import HeadInput, TrainingView
 
-_BATCH = 8
 _LEARNING_RATE = 3e-3
 _WARM_UP = 0.1
 _IOU_WEIGHT = 2
+_SAVE_SECONDS = 20
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def assign_folds(samples: Sequence[TrainingView], folds: int) -> list[int]:
-    """Even folds, in which a photo's views stay with it. Flips are made within a fold."""
-    photos = sorted({sample.photo for sample in samples}, key=name_rank)
-    fold_of = {photo: index % folds for index, photo in enumerate(photos)}
-    return [fold_of[sample.photo] for sample in samples]
+@dataclass(frozen=True)
+class Heads:
+    """The head that saw every training photo, and for each fold one that saw the other folds."""
+
+    final: TokenHead
+    without: dict[str, TokenHead]
+    """By the stored name of a training photo: the head that did not see it."""
+    device: str
+
+    @torch.no_grad()
+    def unseen_logits(self, view: TrainingView) -> np.ndarray:
+        head = self.without.get(view.stored_as, self.final)
+        return _forward(head, stacked([view.for_head()]), self.device)[0].half().cpu().numpy()
+
+
+class _Course(NamedTuple):
+    """What one head is to learn from, and how."""
+
+    name: str
+    head: TokenHead
+    views: Sequence[TrainingView]
+    steps: int
+    rate: float
 
 
 def train_heads(
-    training: Sequence[TrainingView],
-    validation: Sequence[TrainingView],
-    settings: TokenScoreSettings,
+    views: Sequence[TrainingView],
+    recipe: Recipe,
+    device: str,
+    on_progress: Callable[[float], None],
+    checkpoint: Checkpoint = NO_CHECKPOINT,
+) -> Heads:
+    settings, seed = recipe.token_score, recipe.training.seed
+    # Even folds, in which a photo's views stay with it.
+    photos = sorted({view.photo for view in views}, key=name_rank)
+    fold_of = {photo: index % settings.folds for index, photo in enumerate(photos)}
+    channels = len(views[0].for_head().scales)
+    courses = {}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        for fold in (None, *sorted(set(fold_of.values()))):
+            seen = [view for view in views if fold_of[view.photo] != fold]
+            steps = max(settings.min_steps, settings.epochs * len(seen) // BATCH)
+            name = "head" if fold is None else f"head-without-{fold}"
+            head = TokenHead(channels, settings).to(device)
+            courses[fold] = _Course(name, head, seen, steps, _LEARNING_RATE)
+    _train(list(courses.values()), seed, device, on_progress, checkpoint)
+    without = {view.stored_as: courses[fold_of[view.photo]].head for view in views}
+    return Heads(courses[None].head, without, device)
+
+
+def adapt_head(
+    start: Arrays,
+    views: Sequence[TrainingView],
+    recipe: Recipe,
+    device: str,
+    on_progress: Callable[[float], None],
+    checkpoint: Checkpoint = NO_CHECKPOINT,
+) -> Arrays:
+    """Train on in small steps, then go only part of the way there from the starting weights."""
+    settings = recipe.adaptation
+    head = restore_head(start, recipe.token_score, device)
+    steps = max(settings.min_steps, settings.epochs * len(views) // BATCH)
+    course = _Course("head", head, views, steps, settings.learning_rate)
+    _train([course], recipe.training.seed, device, on_progress, checkpoint)
+    return {key: start[key] + settings.share * (x - start[key]) for key, x in head.arrays().items()}
+
+
+@contextmanager
+def single_threads(most: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool whose threads compute alone, so that no result depends on the number of cores."""
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(min(threads, most), initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def _train(
+    courses: list[_Course],
     seed: int,
     device: str,
     on_progress: Callable[[float], None],
-) -> tuple[TokenHead, list[np.ndarray]]:
-    """The head that saw all of `training`, and logits for `training` and `validation` in order.
-
-    Each training sample is scored by a head that did not see its fold.
-    """
-    tokens = [sample.for_head for sample in (*training, *validation) if sample.for_head]
-    folds = assign_folds(training, settings.folds)
-    # Validation is one more fold, so the head that leaves it out is the final one.
-    fold_of = np.array(folds + [-1] * len(validation))
-    held_out = sorted({-1, *folds})
-    seen = {fold: np.flatnonzero((fold_of != fold) & (fold_of >= 0)) for fold in held_out}
-    steps = {
-        fold: max(settings.min_steps, settings.epochs * len(seen[fold]) // _BATCH) for fold in seen
+    checkpoint: Checkpoint,
+) -> None:
+    optimisers = {course.name: _optimiser(course.head) for course in courses}
+    done = {
+        name: _restore(head, optimisers[name], checkpoint.load(name)) for name, head, *_ in courses
     }
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        heads = {fold: TokenHead(len(tokens[0].scales), settings).to(device) for fold in seen}
-    scores = {}
-    done, stop = itertools.count(1), threading.Event()
+    total, stop = sum(course.steps for course in courses), threading.Event()
 
-    def train_and_score(fold: int) -> None:
-        # One thread a head, so that the result does not depend on the number of cores.
-        torch.set_num_threads(1)
-        examples = [tokens[index] for index in seen[fold]]
-        for _ in _descend(heads[fold], examples, steps[fold], seed, device):
-            on_progress(next(done) / sum(steps.values()))
-            if stop.is_set():
-                return
-        with torch.no_grad():
-            for index in np.flatnonzero(fold_of == fold):
-                logits = _forward(heads[fold], stacked([tokens[index]]), device)
-                scores[index] = logits[0].half().cpu().numpy()
+    def follow(course: _Course) -> None:
+        name, head, views, steps, rate = course
+        optimiser, saved = optimisers[name], time.monotonic()
+        with closing(batches(views, seed, range(done[name], steps))) as stream:
+            for batch in stream:
+                position = (done[name] + 0.5) / steps
+                share = min(position / _WARM_UP, (1 - position) / (1 - _WARM_UP))
+                _step(head, optimiser, rate * share, batch, device)
+                done[name] += 1
+                if done[name] == steps or time.monotonic() - saved >= _SAVE_SECONDS:
+                    checkpoint.save(name, _state(head, optimiser, done[name]))
+                    saved = time.monotonic()
+                on_progress(sum(done.values()) / total)
+                if stop.is_set():
+                    return
 
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(min(threads, len(held_out))) as pool:
+    with single_threads(len(courses)) as pool:
         try:
-            list(pool.map(train_and_score, held_out))
+            list(pool.map(follow, courses))
         finally:
             stop.set()
-            torch.set_num_threads(threads)
-    return heads[-1], [scores[index] for index in range(len(tokens))]
 
 
-def _descend(
-    head: TokenHead, examples: Sequence[HeadInput], steps: int, seed: int, device: str
-) -> Iterator[None]:
-    """Takes one step of the optimiser each time it is resumed."""
-    random = np.random.default_rng(seed)
-    order = itertools.chain.from_iterable(
-        random.permutation(len(examples)) for _ in itertools.count()
-    )
-    optimiser = torch.optim.AdamW(
-        head.parameters(), betas=(0.9, 0.98), weight_decay=0.05, fused=True
-    )
-    for step in range(steps):
-        position = (step + 0.5) / steps
-        rate = _LEARNING_RATE * min(position / _WARM_UP, (1 - position) / (1 - _WARM_UP))
-        optimiser.param_groups[0]["lr"] = rate
-        batch = varied([examples[index] for index in itertools.islice(order, _BATCH)], random)
-        target = torch.from_numpy(batch.target).to(device) / 255
-        known = None if batch.known is None else torch.from_numpy(batch.known).to(device) / 255
-        optimiser.zero_grad()
-        _loss(_forward(head, batch, device), target, known).backward()
-        torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0, foreach=True)
-        optimiser.step()
-        yield
+def _optimiser(head: TokenHead) -> torch.optim.AdamW:
+    return torch.optim.AdamW(head.parameters(), betas=(0.9, 0.98), weight_decay=0.05, fused=True)
+
+
+def _step(
+    head: TokenHead, optimiser: torch.optim.AdamW, rate: float, batch: HeadInput, device: str
+) -> None:
+    optimiser.param_groups[0]["lr"] = rate
+    target = torch.from_numpy(batch.target).to(device) / 255
+    known = None if batch.known is None else torch.from_numpy(batch.known).to(device) / 255
+    optimiser.zero_grad()
+    _loss(_forward(head, batch, device), target, known).backward()
+    torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0, foreach=True)
+    optimiser.step()
+
+
+def _state(head: TokenHead, optimiser: torch.optim.AdamW, step: int) -> Arrays:
+    moments = {
+        f"{moment}/{name}": optimiser.state[weight][moment].cpu().numpy()
+        for name, weight in head.named_parameters()
+        for moment in _MOMENTS
+    }
+    return head.arrays() | moments | {"step": np.array(step)}
+
+
+@torch.no_grad()
+def _restore(head: TokenHead, optimiser: torch.optim.AdamW, state: Arrays | None) -> int:
+    """Returns the number of steps that were taken."""
+    if state is None:
+        return 0
+    step = int(state["step"])
+    for name, weight in head.named_parameters():
+        weight.copy_(torch.tensor(state[name]))
+        # The fused optimiser needs its moments laid out in memory as the weights are.
+        optimiser.state[weight] = {
+            moment: torch.empty_like(weight).copy_(torch.tensor(state[f"{moment}/{name}"]))
+            for moment in _MOMENTS
+        } | {"step": torch.tensor(float(step), device=weight.device)}
+    return step
 
 
 def _forward(head: TokenHead, batch: HeadInput, device: str) -> Tensor:

@@ -75,18 +75,20 @@ def test_a_cnn_gives_the_distances_of_the_cpu(pooling):
 
 
 def test_the_token_head_trains():
-    from saliency_core.training.samples import samples_of
+    from saliency_core.training.samples import Labeller
     from saliency_core.training.token_head import train_heads
+    from views import Held
 
     recipe, model = load_recipe(), load_model("default", "cuda")
     extractor, samples = Extractor(recipe, "cuda"), []
     for number, photo in enumerate(PHOTOS):
         prepared = extractor.prepare(photo, keep_tokens=True)
         arrays = extractor.finish(prepared.for_finish, extractor.deep([prepared.for_device])[0])
-        samples.append(next(samples_of(str(number), arrays, model.predict(photo) > 0.5)))
-    seen = [dataclasses.replace(samples[0], photo="seen")]
-    _, scores = train_heads(samples, seen, recipe.token_score, 0, "cuda", lambda _: None)
-    assert ((scores[-1] > 0) == (samples[0].for_head.target > 128)).mean() > 0.97
+        labeller = Labeller(Held({str(number): arrays}))
+        samples.append(labeller.views(str(number), str(number), model.predict(photo) > 0.5)[0])
+    heads = train_heads(samples, recipe, "cuda", lambda _: None)
+    logits = dataclasses.replace(heads, without={}).unseen_logits(samples[0])
+    assert ((logits > 0) == (samples[0].labels().target > 128)).mean() > 0.97
 
 
 def test_the_command_uses_a_gpu_worker(tmp_path):

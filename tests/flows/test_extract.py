@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -102,6 +103,7 @@ def test_a_copied_store_is_checked_and_kept(run, store, tmp_path):
 
 def test_tokens_are_kept_only_where_asked_and_added_later(run, corpus):
     put(corpus, {"000a.jpg": photo(0)})
+    run = partial(run, recipe=RECIPE.changed(training={"max_photos": 10}))
 
     def with_tokens(features):
         return {name for name in numbered(6) if "photo/tokens" in features.keys(name)}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from saliency_core.training.augmentation import varied
+from saliency_core.training.augmentation import Variation
 from saliency_core.training.samples import HeadInput
 
 
@@ -19,7 +19,7 @@ def test_tokens_guide_and_target_stay_together_and_the_samples_stay_whole():
     before = [each.target.copy() for each in samples]
     kinds = set()
     for _ in range(30):
-        batch = varied(samples, random)
+        batch = Variation.draw(random, 4, 6, 400).batch(samples)
         values = batch.tokens * batch.scales
         assert values.mean(axis=3) == pytest.approx(batch.target[:, ::8, ::8], rel=0.2)
         assert (values == 0).mean() == pytest.approx(0.4, abs=0.05)

@@ -1,14 +1,19 @@
 """What stops a training before it starts."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from corpora import InProcess
 from saliency_core.errors import UsageError
 from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.mask_checks import check_masks
 from saliency_core.inputs.pairs import find_pairs
-from services import TESTS, Command, saliency, wait_until
+from saliency_core.models.extraction import Extractor
+from saliency_flows.train import train
+from services import saliency
 from support import copy_pairs, shared
 
 
@@ -66,12 +71,11 @@ def test_an_unwritable_destination_is_found_first(tmp_path):
     assert "Extracting" not in said
 
 
-def test_unusual_masks_go_through_and_a_killed_training_leaves_no_store(tmp_path):
-    dataset, temporary = changed(tmp_path / "set", np.invert), tmp_path / "tmp"
-    temporary.mkdir()
-    arguments = "--out", tmp_path / "model", "--recipe", TESTS / "tiny.toml", "--unusual-masks"
-    with Command("train", dataset, *arguments, env={"TMPDIR": str(temporary)}) as command:
-        wait_until(lambda: "Extracting on" in command.stderr or command.process.poll() is not None)
-        assert list(temporary.glob("saliency-*/*")), command.stderr
-    command.assert_nothing_left()
-    assert not list(temporary.glob("saliency-*"))
+def test_a_store_that_the_disk_cannot_hold_is_refused_and_nothing_is_left(tmp_path, monkeypatch):
+    dataset, usage = copy_pairs("duts-train", 12, tmp_path / "set"), shutil.disk_usage(tmp_path)
+    # The features take 19 MB, and the checkpoint 16 more.
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=25_000_000))
+    monkeypatch.setattr(Extractor, "prepare", lambda *_: pytest.fail("It extracted."))
+    with pytest.raises(UsageError, match=r"25\.0 MB free, and this needs about 3\d\.\d MB"):
+        train(dataset, tmp_path / "new" / "model", cluster=InProcess())
+    assert not (tmp_path / "new").exists()

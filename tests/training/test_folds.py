@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,9 +9,10 @@ from saliency_core.features.views import close_up
 from saliency_core.models.extraction import Extractor
 from saliency_core.models.selection import validation_names
 from saliency_core.recipes.recipe import load_recipe
-from saliency_core.training.samples import HeadInput, TrainingView, samples_of
+from saliency_core.training.samples import label_views
 from saliency_core.training.token_head import train_heads
 from trees import FIVE_LEAVES
+from views import token_view
 
 
 def test_scores_are_out_of_fold_for_a_photo_and_its_views():
@@ -19,10 +22,12 @@ def test_scores_are_out_of_fold_for_a_photo_and_its_views():
     for photo, label in enumerate(labels):
         tokens = np.tile(random.integers(-99, 99, 96, np.int8), (2, 2, 1))
         target = np.full((16, 16), 255 * label, np.uint8)
-        seen = HeadInput(tokens, np.full(96, 0.02), np.zeros((16, 16, 3), np.uint8), target)
-        samples += [TrainingView(str(photo), None, None, {}, None, None, seen)] * 2
-    settings = load_recipe().changed(token_score={"width": 32, "depth": 0, "min_steps": 200})
-    _, scores = train_heads(samples, samples, settings.token_score, 0, "cpu", lambda _: None)
+        samples += [token_view(photo, tokens, target)] * 2
+    recipe = load_recipe().changed(token_score={"width": 32, "depth": 0, "min_steps": 200})
+    heads = train_heads(samples, recipe, "cpu", lambda _: None)
+    scores = [
+        each.unseen_logits(x) for each in (heads, replace(heads, without={})) for x in samples
+    ]
     right = np.array([score.mean() > 0 for score in scores]).reshape(2, -1) == labels.repeat(2)
     out_of_fold, recalled = right.mean(axis=1)
     assert out_of_fold < 0.7
@@ -33,10 +38,10 @@ def test_a_corner_is_a_negative_only_while_its_mask_is_empty():
     view = {"leaves": FIVE_LEAVES.leaves, "parent": FIVE_LEAVES.parent, "rows": np.zeros((9, 1))}
     arrays = {f"{name}/{key}": x for name in ("photo", "corner") for key, x in view.items()}
     arrays |= {"columns": np.frombuffer(b"x", np.uint8), "corner/box": np.array([0, 0.3, 0, 0.3])}
-    photo, corner = samples_of("a", arrays, FIVE_LEAVES.leaves == 4)
+    photo, corner = dict(label_views(arrays, FIVE_LEAVES.leaves == 4)).values()
     assert photo.shares.tolist() == [0, 0, 0, 0, 1]
     assert not corner.shares.any()
-    assert len(list(samples_of("a", arrays, FIVE_LEAVES.leaves == 0))) == 1
+    assert len(dict(label_views(arrays, FIVE_LEAVES.leaves == 0))) == 1
 
 
 def test_a_close_up_is_labelled_by_the_part_of_the_mask_that_it_shows():
@@ -47,9 +52,9 @@ def test_a_close_up_is_labelled_by_the_part_of_the_mask_that_it_shows():
     view = {"leaves": leaves, "parent": np.array([2, 2, 2]), "rows": np.zeros((3, 1))}
     arrays = {f"{name}/{key}": x for name in ("photo", "close") for key, x in view.items()}
     arrays |= {"columns": np.frombuffer(b"x", np.uint8), "close/box": np.array(box)}
-    _, close = samples_of("a", arrays, mask)
+    _, close = dict(label_views(arrays, mask)).values()
     assert close.shares == pytest.approx([0, 1], abs=0.02)
-    assert len(list(samples_of("a", arrays, np.zeros_like(mask)))) == 1
+    assert len(dict(label_views(arrays, np.zeros_like(mask)))) == 1
 
 
 @given(st.integers(100, 3000), st.integers(1, 3000))

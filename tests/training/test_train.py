@@ -1,14 +1,20 @@
 """Training on real photos, from the command and from the stage."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from corpora import InProcess
+from packed import as_coco, as_parquet, as_tars
 from saliency_core import load_model
-from saliency_core.inputs.pairs import find_pairs
+from saliency_core.inputs.entries import Entry
+from saliency_core.inputs.pairs import Pair, find_pairs
 from saliency_core.models.extraction import Extractor
 from saliency_core.recipes.recipe import load_recipe
+from saliency_flows.extract import extract
+from saliency_flows.steps import training_set
 from saliency_flows.steps.scoring import score_model
 from saliency_flows.train import train
 from services import TESTS, saliency
@@ -36,6 +42,7 @@ def test_the_command_names_bad_pairs_and_compares_with_the_shipped_model(dataset
     assert f"{photos[2].stem}: Truncated" in after
     assert "this model" in after
     assert "shipped model" in after
+    assert f"The model is in {tmp_path / 'model'}" in after
     counts = load_model(tmp_path / "model").trained_on
     assert counts["training"]["photos"] + counts["validation"]["photos"] == 13
 
@@ -80,3 +87,56 @@ def test_contrasts_carry_what_properties_alone_do_not(tmp_path):
 
     without = recipe.changed(hierarchy={"leave_out": ["local/*", "border/*"]})
     assert max_f(without) < 0.9 < max_f(recipe)
+
+
+def test_datasets_in_every_form_train_the_same_model_as_loose_files(tmp_path):
+    loose = [
+        copy_pairs(name, 4, tmp_path / "loose" / name)
+        for name in ("duts-train", "duts-val", "people")
+    ]
+    forms = as_tars, as_parquet, as_coco
+    packed = [
+        form(each, tmp_path / "packed" / each.name) for form, each in zip(forms, loose, strict=True)
+    ]
+    store, recipe = tmp_path / "store", TESTS / "tiny.toml"
+    options = "--recipe", recipe, "--store", store, "--device=cpu", "--no-compare"
+    saliency("train", *packed, *options, "--out", tmp_path / "a")
+    cluster = InProcess(device="cpu")
+    model = load_model(tmp_path / "a")
+    assert (
+        model.id
+        == train(loose, tmp_path / "b", recipe=recipe, store=store, cluster=cluster).model_id
+    )
+    assert model.trained_on["training"]["photos"] + model.trained_on["validation"]["photos"] == 12
+    assert (
+        load_model(tmp_path / "b").trained_on["training"]["dataset"]
+        == "duts-train, duts-val, people"
+    )
+    for dataset in packed:
+        run = extract(dataset, store, recipe=recipe, cluster=cluster)
+        assert (run.computed, run.reused) == (0, 4)
+
+
+def test_every_photo_trains_unless_the_recipe_sets_a_limit(tmp_path, monkeypatch):
+    pairs = [Pair(str(n), *[Entry(str(n), str(n), 1, "1")] * 2) for n in range(3500)]
+    monkeypatch.setattr(training_set, "check_pair", lambda _: None)
+    for limit, count in ((None, 3500), (3000, 3000)):
+        recipe = load_recipe().changed(training={"max_photos": limit}) if limit else load_recipe()
+        roles = training_set.TrainingSet.choose(pairs, None, recipe).roles
+        assert [len(each) for each in roles.values()] == [count - 300, 300]
+
+
+def test_only_training_adds_tokens_to_a_store_that_has_them_for_some(dataset, tmp_path, capsys):
+    recipe = TINY.changed(token_score={"min_steps": 2})
+    store, limited = tmp_path / "store", recipe.changed(training={"max_photos": 10})
+    common = {"store": store, "cluster": InProcess()}
+    extract(dataset, recipe=limited, **common)
+    said = float(re.search(r"will take about ([\d.]+) MB", capsys.readouterr().err)[1])
+    taken = sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+    assert said == pytest.approx(taken / 1e6, rel=0.25)
+    assert extract(dataset, recipe=recipe, **common).computed == 0
+    for each, computed, photos in ((limited, 0, 10), (recipe, 6, 16)):
+        summary = train(dataset, tmp_path / "model", recipe=each, **common)
+        assert f": {computed} computed" in capsys.readouterr().err
+        assert summary.photos + len(summary.validation) == photos
+        assert load_model(tmp_path / "model").recipe.training == each.training

@@ -6,13 +6,14 @@ from PIL import Image
 from corpora import InProcess
 from saliency_core import load_model
 from saliency_core.recipes.recipe import load_recipe
-from saliency_core.training.samples import HeadInput, TrainingView, samples_of
+from saliency_core.training.samples import label_views
 from saliency_core.training.token_head import train_heads
 from saliency_flows.experiment import experiment
 from saliency_flows.steps.experiment_settings import load_experiment
 from services import TESTS, saliency
 from support import copy_pairs
 from trees import FIVE_LEAVES
+from views import token_view
 
 
 def test_a_leaf_is_judged_by_its_known_pixels_and_an_unknown_corner_is_no_negative():
@@ -22,7 +23,7 @@ def test_a_leaf_is_judged_by_its_known_pixels_and_an_unknown_corner_is_no_negati
     arrays |= {"columns": np.frombuffer(b"x", np.uint8), "corner/box": np.array([0, 0.3, 0, 0.3])}
     ignored = leaves == 0
     ignored.flat[np.flatnonzero(leaves == 4)[0]] = True
-    (photo,) = samples_of("a", arrays, (leaves == 4) & ~ignored, ignored)
+    (photo,) = dict(label_views(arrays, (leaves == 4) & ~ignored, ignored)).values()
     assert photo.shares.tolist() == [0, 0, 0, 0, 1]
     assert photo.areas.tolist() == [0, *FIVE_LEAVES.areas[1:4], FIVE_LEAVES.areas[4] - 1]
 
@@ -36,12 +37,10 @@ def test_the_head_does_not_learn_that_ignored_objects_are_background():
         target, known = (
             np.kron(x, np.full((8, 8), 255, np.uint8)) for x in (cells & ~hidden, ~hidden)
         )
-        guide = np.zeros((32, 32, 3), np.uint8)
-        seen = HeadInput(looks[cells * 1], np.full(32, 0.02), guide, target, known)
-        samples.append(TrainingView(str(photo), None, None, {}, None, None, seen))
-    settings = load_recipe().changed(token_score={"width": 32, "depth": 0, "min_steps": 60})
-    _, scores = train_heads(samples, [], settings.token_score, 0, "cpu", lambda _: None)
-    under_ignored = np.stack(scores)[np.stack([x.for_head.known for x in samples]) == 0]
+        samples.append(token_view(photo, looks[cells * 1], target, known))
+    recipe = load_recipe().changed(token_score={"width": 32, "depth": 0, "min_steps": 60})
+    heads = train_heads(samples, recipe, "cpu", lambda _: None)
+    under_ignored = np.concatenate([heads.unseen_logits(x)[x.labels().known == 0] for x in samples])
     assert (under_ignored > 0).mean() > 0.9
 
 

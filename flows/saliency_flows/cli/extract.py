@@ -17,7 +17,10 @@ from saliency_flows.cli.options import (
 def command(
     store: Annotated[str, typer.Option(metavar="DIR", help="The folder or URL for the features.")],
     dataset: Annotated[
-        str | None, typer.Argument(metavar="DATASET", help="A folder with images/ and masks/.")
+        str | None,
+        typer.Argument(
+            metavar="DATASET", help="A folder with images/ and masks/, tars, Parquet or COCO JSON."
+        ),
     ] = None,
     recipe: Annotated[
         str, typer.Option(metavar="NAME|FILE", help="Which features to extract.")

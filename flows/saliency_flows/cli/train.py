@@ -19,15 +19,23 @@ from saliency_flows.cli.options import (
 
 def command(
     out: Annotated[str, typer.Option(metavar="MODEL", help="The folder or URL for the model.")],
-    dataset: Annotated[
-        str | None, typer.Argument(metavar="DATASET", help="A folder with images/ and masks/.")
+    datasets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="DATASET...",
+            help="Folders with images/ and masks/, tars, Parquet or COCO JSON.",
+        ),
+    ] = None,
+    from_model: Annotated[
+        str | None,
+        typer.Option("--from", metavar="MODEL", help="Adapt this model, such as default."),
     ] = None,
     recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="How to train.")] = "default",
     store: Annotated[
         str | None, typer.Option(metavar="DIR", help="Keep features here, to use them again.")
     ] = None,
     val: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(metavar="DATASET", help="Validate on these, not on a share of DATASET."),
     ] = None,
     images: Annotated[
@@ -40,7 +48,7 @@ def command(
         str, typer.Option(metavar="TEXT", help="What a mask's name adds, such as _mask.")
     ] = "",
     compare: Annotated[
-        bool, typer.Option(help="Score the shipped model on the validation photos too.")
+        bool, typer.Option(help="Score the starting or the shipped model on the same photos too.")
     ] = True,
     foreground: ForegroundOption = None,
     ignore: IgnoreOption = None,
@@ -49,17 +57,17 @@ def command(
     cluster: ClusterOption = None,
     device: DeviceOption = Device.auto,
 ) -> None:
-    """Train a model on photos with masks."""
+    """Train a model on photos with masks, or adapt one to them."""
     from saliency_core.inputs.pairs import find_pairs
-    from saliency_core.recipes.recipe import load_recipe
     from saliency_flows.console import say
     from saliency_flows.train import train
 
     summary = run_stage(
         train,
-        find_pairs(dataset, images=images, masks=masks, mask_suffix=mask_suffix),
+        find_pairs(datasets, images=images, masks=masks, mask_suffix=mask_suffix),
         out,
-        recipe=load_recipe(recipe),
+        from_model=from_model,
+        recipe=recipe,
         store=store,
         validation=find_pairs(val, mask_suffix=mask_suffix) if val else None,
         compare=compare,

@@ -1,10 +1,14 @@
 """One pass over a feature store, under its lease."""
 
+from collections.abc import Iterable
 from typing import Any
+
+from rich.filesize import decimal
 
 from saliency_core.feature_store.catalogue import Catalogue, Locations, as_entries
 from saliency_core.feature_store.journal import Journal
 from saliency_core.feature_store.shards import listing_digest
+from saliency_core.feature_store.size import store_bytes
 from saliency_core.inputs.entries import Entry
 from saliency_core.io import urls
 from saliency_core.io.batches import batched
@@ -14,6 +18,7 @@ from saliency_core.models.extraction import Extractor
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.cluster.jobs import CRASH
 from saliency_flows.console import say
+from saliency_flows.steps.disk_room import Need, require_room
 from saliency_flows.steps.summary import Pace
 from saliency_flows.tasks.counts import Counts
 from saliency_flows.tasks.extract import (
@@ -72,8 +77,11 @@ class StoreUpdate:
             self._drop(broken)
             self.verify(None)  # some photos may have fallen back on an older shard
 
-    def plan(self) -> RunStatus:
-        self._pending = [wanted for wanted in self._wanted if not self._has(wanted)]
+    def plan(self, add_tokens: bool, other_needs: Iterable[Need]) -> RunStatus:
+        """`add_tokens` has a photo computed again if it is stored without tokens that it wants."""
+        self._pending = [wanted for wanted in self._wanted if not self._has(wanted, add_tokens)]
+        if self._pending:
+            self._require_room(other_needs)
         self.counts.done = len(self._wanted) - len(self._pending)
         self._status = RunStatus(
             "extract", self._extractor.digest, self.counts.done, left=len(self._pending)
@@ -122,9 +130,22 @@ class StoreUpdate:
             if digest is not None and digest in self._stored
         }
 
-    def _has(self, wanted: Wanted) -> bool:
+    def _has(self, wanted: Wanted, add_tokens: bool) -> bool:
         digest = self._digests.get(wanted.entry.name) or ""
-        return digest in self._stored and self._stored[digest].photos[digest] >= wanted.tokens
+        needs_tokens = wanted.tokens and add_tokens
+        return digest in self._stored and self._stored[digest].photos[digest] >= needs_tokens
+
+    def _require_room(self, other_needs: Iterable[Need]) -> None:
+        recipe, folder, count = self._extractor.recipe, self._lease.folder, len(self._pending)
+        tokens = sum(wanted.tokens for wanted in self._pending)
+        size = store_bytes(recipe, tokens, count - tokens)
+        message = f"The store in {urls.display(folder)} will take about {decimal(size)}"
+        if self._stored:
+            tokens = sum(shard.photos[digest] for digest, shard in self._stored.items())
+            total = size + store_bytes(recipe, tokens, len(self._stored) - tokens)
+            message += f" more, and {decimal(total)} in all for this recipe"
+        say(f"{message}.")
+        require_room([(folder, size), *other_needs])
 
     def _drop(self, shard_urls: list[str]) -> None:
         say(f"Damaged shards of features, to be computed again: {len(shard_urls):,}.")

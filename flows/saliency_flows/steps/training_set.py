@@ -1,24 +1,35 @@
 """From a user's pairs to the samples that training reads."""
 
-from collections.abc import Iterable, Sequence
+import hashlib
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.feature_store.catalogue import FeatureStore
+from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.masks import decode_labelled
-from saliency_core.inputs.pairs import Pair, Pairing, check_pair, find_pairs
-from saliency_core.io import files, urls
+from saliency_core.inputs.members import file_of, read_picture
+from saliency_core.inputs.pairs import Pair, Pairing, check_pair, find_pairs, name_of
+from saliency_core.io import urls
 from saliency_core.io.batches import overlapped
-from saliency_core.models.extraction import Extractor
-from saliency_core.models.selection import MOST_VALIDATION_PHOTOS, name_rank, validation_names
+from saliency_core.models.selection import (
+    MOST_VALIDATION_PHOTOS,
+    first_names,
+    name_rank,
+    validation_names,
+)
 from saliency_core.recipes.recipe import Recipe
-from saliency_core.training.samples import TrainingView, samples_of
+from saliency_core.training.samples import Labeller, TrainingView
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
-from saliency_flows.extract import ExtractSummary, extract
+from saliency_flows.extract import ExtractSummary, extract_wanted, list_photos
+from saliency_flows.progress import progress
+from saliency_flows.steps.disk_room import Need
 
-Dataset = urls.Location | Pairing | Sequence[Pair]
+Dataset = urls.Location | Sequence[urls.Location] | Pairing | Sequence[Pair]
 
 _FEWEST_TRAINING_PHOTOS = 4
 _NAMED = 5
@@ -36,7 +47,7 @@ class TrainingSet:
         cls, pairs: list[Pair], validation: list[Pair] | None, recipe: Recipe
     ) -> "TrainingSet":
         """Bound and split the pairs, and name what is wrong with them before any work."""
-        names = Extractor(recipe, "cpu").token_photos(pair.name for pair in pairs)
+        names = first_names((pair.name for pair in pairs), recipe.training.max_photos)
         if len(names) < len(pairs):
             say(f"Using {len(names):,} of {len(pairs):,} pairs, as training.max_photos says.")
         pairs = [pair for pair in pairs if pair.name in names]
@@ -58,14 +69,21 @@ class TrainingSet:
         chosen._require_enough()
         return chosen
 
-    def extract(self, store: urls.Location, recipe: Recipe, cluster: Cluster) -> ExtractSummary:
+    def extract(
+        self,
+        store: urls.Location,
+        recipe: Recipe,
+        cluster: Cluster,
+        other_needs: Sequence[Need] = (),
+    ) -> ExtractSummary:
         photos = [
             pair.image._replace(name=f"{role}/{pair.name}")
             for role, members in self.roles.items()
             for pair in members
         ]
         names = {photo.name for photo in photos}
-        summary = extract(photos, store, cluster=cluster, recipe=recipe, token_photos=names)
+        extractor, wanted = list_photos(photos, recipe, names, cluster)
+        summary = extract_wanted(wanted, store, extractor, cluster, other_needs=other_needs)
         causes = dict(summary.failures)
         for role, members in list(self.roles.items()):
             self._drop(
@@ -74,20 +92,22 @@ class TrainingSet:
         return summary
 
     def samples(self, role: str, features: FeatureStore) -> list[TrainingView]:
-        problems = {}
+        problems, labeller = {}, Labeller(features)
 
         def read(pair: Pair) -> list[TrainingView]:
             try:
-                mask = decode_labelled(files.read_bytes(pair.mask.url), pair.labels)
+                mask = decode_labelled(read_picture(pair.mask.url), pair.labels)
             except (PictureError, MissingFile, Forbidden) as error:
                 problems[pair.name] = f"Bad mask: {error}"
                 return []
-            arrays = features.read(f"{role}/{pair.name}", None)
-            return list(samples_of(pair.name, arrays, mask.foreground, mask.ignored))
+            return labeller.views(pair.name, f"{role}/{pair.name}", mask.foreground, mask.ignored)
 
         self._require_enough()
-        members = self.roles[role]
-        samples = [one for some in overlapped(read, members, members[0].mask.url) for one in some]
+        members, samples = self.roles[role], []
+        with progress(f"Reading {role} masks", len(members), "masks") as show:
+            for done, views in enumerate(overlapped(read, members, members[0].mask.url), 1):
+                samples += views
+                show(done)
         self._drop(role, problems)
         self._require_enough()
         return samples
@@ -110,9 +130,36 @@ def pairs_of(dataset: Dataset, labels: Labels) -> list[Pair]:
         _name("Photos without a mask", dataset.without_mask)
         _name("Masks without a photo", dataset.without_image)
         return dataset.labelled(labels).pairs
-    if isinstance(dataset, Iterable) and not isinstance(dataset, str):
-        return pairs_of(Pairing(list(dataset), [], []), labels)
-    return pairs_of(find_pairs(dataset), labels)
+    if isinstance(dataset, str | os.PathLike):
+        return pairs_of(find_pairs(dataset), labels)
+    given: list[Any] = list(dataset)
+    are_pairs = given and isinstance(given[0], Pair)
+    return pairs_of(Pairing(given, [], []) if are_pairs else find_pairs(given), labels)
+
+
+def provenance(chosen: TrainingSet) -> dict[str, Any]:
+    """What a model was trained on, with no path, which would travel with the model."""
+    described: dict[str, Any] = {}
+    for role, pairs in chosen.roles.items():
+        names = "\n".join(pair.name for pair in pairs).encode(errors="surrogateescape")
+        roots = {_root(pair.image) for pair in pairs}
+        described[role] = {
+            "dataset": ", ".join(sorted({name_of(root) for root in roots})),
+            "photos": len(pairs),
+            "names_sha256": hashlib.sha256(names).hexdigest(),
+        }
+    return described
+
+
+def _root(photo: Entry) -> str:
+    """The folder of the file that holds a photo, or the one above its folder of photos."""
+    if (file := file_of(photo.url)) != photo.url:
+        return urls.parent(file)
+    for part in reversed(photo.name.split("/")):
+        if urls.basename(file) != part:  # the name begins with that of its dataset
+            break
+        file = urls.parent(file)
+    return urls.parent(file)
 
 
 def _name(heading: str, names: Sequence[str]) -> None:

@@ -1,0 +1,57 @@
+"""The recipe that a training follows, and the model that it may start from."""
+
+from saliency_core.errors import UsageError
+from saliency_core.features.requests import CELL
+from saliency_core.features.weights import pinned
+from saliency_core.io import urls
+from saliency_core.models.harf import Harf
+from saliency_core.models.loading import SHIPPED, load_model
+from saliency_core.recipes.recipe import LARGEST_SIZE, AdaptationSettings, Recipe, load_recipe
+
+_FIXED_BY_WEIGHTS = ("regions", "appearance", "backbone", "hierarchy", "token_score")
+_FINER = 1.28
+_LEAST_DETAIL = 0.6
+
+
+def starting_model(model: urls.Location) -> Harf:
+    start = load_model(model, "cpu")
+    if not isinstance(start, Harf):
+        raise UsageError(f"{urls.display(model)} has learned nothing, so it cannot be adapted.")
+    return start
+
+
+def recipe_for(recipe: Recipe | urls.Location, start: Harf | None) -> Recipe:
+    """With a starting model, a file lists what differs from that model's recipe."""
+    if start is None:
+        return recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    own = _for_adapting(start)
+    if not isinstance(recipe, Recipe):
+        recipe = own if recipe == "default" else load_recipe(recipe, own)
+    resized = own.changed(backbone={"size": recipe.backbone.size})
+    for table in _FIXED_BY_WEIGHTS:
+        if getattr(recipe, table) != getattr(resized, table):
+            raise UsageError(
+                f"The recipe's [{table}] differs from that of {start.id}, and adapting cannot "
+                "change it. Leave the table out, or train from nothing."
+            )
+    return recipe
+
+
+def as_saved(recipe: Recipe) -> Recipe:
+    """With its backbone pinned, and a name under which it cannot pass for a shipped model."""
+    first, dash, rest = recipe.name.partition("-")
+    name = f"custom{dash}{rest}"[:100] if first in SHIPPED else recipe.name
+    return recipe.model_copy(update={"name": name, "backbone": pinned(recipe.backbone)})
+
+
+def _for_adapting(start: Harf) -> Recipe:
+    recipe = start.recipe.changed(
+        name="adapted", training={"max_photos": None}, adaptation=AdaptationSettings()
+    )
+    if not start.head_arrays or "from" in start.trained_on:
+        return recipe
+    # What is left to learn lies mostly at the outline, which a head can place only as finely as
+    # its grid of tokens, and only where the leaves do not outvote it.
+    size = min(round(_FINER * recipe.backbone.size / CELL) * CELL, LARGEST_SIZE)
+    detail = max(recipe.refinement.detail, _LEAST_DETAIL)
+    return recipe.changed(backbone={"size": size}, refinement={"detail": detail})
