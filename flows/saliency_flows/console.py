@@ -22,14 +22,34 @@ transcript = logging.getLogger("saliency_flows.transcript")
 transcript.setLevel(logging.INFO)
 transcript.propagate = False
 
+_NAMED = 3
 _CONTROL_CODES = {
     code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if chr(code) != "\n"
 }
 
 
 def say(message: str) -> None:
-    """Print a message, with any terminal control code in it spelt out."""
-    text = message.translate(_CONTROL_CODES).encode(errors="backslashreplace").decode()
+    show(message)
+    transcript.info(escaped(message))
+
+
+def warn(message: str) -> None:
+    show(message)
+    transcript.warning(escaped(message))
+
+
+def show(message: str) -> None:
+    """Print what a flow run's log has already."""
     with suppress(OSError):  # a terminal that has hung up, or a log on a full disk
-        console.print(text)
-    transcript.info(text)
+        console.print(escaped(message))
+
+
+def name_some(what: str, names: list[str]) -> None:
+    if names:
+        shown = ", ".join(names[:_NAMED]) + (", …" if names[_NAMED:] else "")
+        say(f"{what}: {len(names):,} ({shown}).")
+
+
+def escaped(message: str) -> str:
+    """With any terminal control code and any undecodable byte spelt out."""
+    return message.translate(_CONTROL_CODES).encode(errors="backslashreplace").decode()

@@ -1,32 +1,29 @@
-"""A whole experiment: train, promote, test, report and predict, each only where needed."""
+"""A whole experiment: train, promote, test, predict and report, each only where needed."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated
 
-from saliency_core.errors import UsageError
-from saliency_core.inputs.pairs import locate_dataset
 from saliency_core.io import files, urls
-from saliency_core.io.documents import read_document, write_document
 from saliency_core.io.lease import Lease
-from saliency_core.models.loading import load_model
+from saliency_core.ledger.planning import OnModelChange
 from saliency_core.reports.evaluation import Evaluation
-from saliency_core.reports.evaluation_files import METRICS, Folder, read_evaluation
-from saliency_core.reports.evaluation_report import evaluation_report
+from saliency_core.reports.evaluation_files import Folder
+from saliency_core.reports.growth import Growth, PathSet, growth_of, paths_in
+from saliency_core.reports.history import History
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
-from saliency_flows.evaluate import evaluate
 from saliency_flows.orchestration import flow, task
-from saliency_flows.parameters import HERE, Compute, in_form
+from saliency_flows.parameters import HERE, Compute, Location, in_form
 from saliency_flows.predict import PredictSummary, predict
-from saliency_flows.steps.experiment_settings import Experiment, load_experiment
-from saliency_flows.steps.fingerprints import as_listed, fingerprint
+from saliency_flows.steps.done import DoneSteps
+from saliency_flows.steps.experiment_settings import Experiment, OptionChanges, load_experiment
+from saliency_flows.steps.history_rows import history_rows
 from saliency_flows.steps.promotion import CURRENT
-from saliency_flows.steps.retraining import retrain
+from saliency_flows.steps.retraining import Training, retrain
+from saliency_flows.steps.testing import REPORT, Tested, score_test_sets
+from saliency_flows.tally import Tally
 
-_REPORT = "report.html"
 _STATE = ".saliency-experiment"
-_NAMED = 3
 
 
 @dataclass
@@ -41,154 +38,154 @@ class ExperimentSummary:
     failures: list[tuple[str, str]] = field(default_factory=list)
     """Names and causes, of some or all of the `failed` inputs."""
     failed: int = 0
+    fault: str = ""
+    """Why the run counts as a failure, if it does."""
 
-    def fail(self, where: str, failures: list[tuple[str, str]], count: int = 0) -> None:
-        self.failures += [(f"{where}: {name}", cause) for name, cause in failures]
-        self.failed += count or len(failures)
+    def outcome(self) -> list[str]:
+        """The sentences of the run's state."""
+        predicted = self.prediction
+        others = self.failed - (predicted.failed if predicted else 0)
+        return [
+            *self.notes[-1:],
+            *(predicted.describe().splitlines() if predicted else []),
+            *([f"Pairs that failed in training or testing: {others:,}."] if others else []),
+        ]
 
 
 @flow
 def experiment(
     file: Annotated[urls.Location | Experiment, in_form(str)],
     *,
-    on_model_change: str = "refuse",
+    model: Location | None = None,
+    recipe: Location | None = None,
+    options: OptionChanges = None,
+    on_model_change: OnModelChange = "refuse",
     cluster: Compute = HERE,
 ) -> ExperimentSummary:
-    """Run the experiment that a TOML file describes."""
-    plan = file if isinstance(file, Experiment) else load_experiment(file)
-    run = _Run(plan, cluster)
-    if not (plan.train or plan.tests):
-        run.predict(on_model_change)
-        return run.summary
-    if plan.tests:
-        Folder(plan.out, "experiment").check([_REPORT])
-    with Lease(urls.join(plan.out, _STATE)):
-        if plan.train:
-            run.train()
-        if plan.tests:
-            run.test()
+    """Run the experiment that a TOML file describes.
+
+    Args:
+        file: The experiment's file.
+        model: For this run, test and predict with this model, and train none.
+        recipe: For this run, train with this recipe.
+        options: For this run, these take the place of the same options in [predict].
+        on_model_change: For [predict], where the file does not say and no model is trained.
+    """
+    plan = read(file, model, recipe, options)
+    with Lease(urls.join(plan.out, _STATE)) as lease:
+        done = DoneSteps(lease)
+        training = retrain(plan, done, cluster) if plan.train else None
+        tested = score_test_sets(plan, training, done, cluster) if plan.tests else []
+        predicted = growth = None
         if plan.predict:
-            run.predict("keep" if plan.train else on_model_change)
-    return run.summary
+            earlier = list_earlier_photos(plan)
+            predicted, growth = predict_corpus(plan, training, earlier, on_model_change, cluster)
+        return report(plan, training, tested, predicted, growth)
 
 
-class _Run:
-    def __init__(self, plan: Experiment, cluster: Cluster) -> None:
-        self.plan, self.cluster = plan, cluster
-        self.summary = ExperimentSummary()
-
-    def step(self, name: str, stage: Callable[[], Any]) -> Any:
-        return task(name)(stage)()
-
-    def train(self) -> None:
-        for pairing in filter(None, (self.plan.train, self.plan.validation)):
-            _name_some("Photos without a mask, left out", pairing.without_mask)
-        state = self._url(_STATE, "training.json")
-        training = self.step("train", lambda: retrain(self.plan, state, self.cluster))
-        self.summary.model_id = training.model
-        self.summary.notes = [note for note in (training.leaks, training.verdict) if note]
-        self.summary.fail("train", training.failures)
-
-    def test(self) -> None:
-        summary, tests = self.summary, self.plan.tests
-        model = self.plan.model or self._url("models", summary.model_id)
-        summary.model_id, summary.report = load_model(model, "cpu").id, self._url(_REPORT)
-        state = self._url(_STATE, "tests.json")
-        listed = [[name, as_listed(each.pairs), each.without_image] for name, each in tests.items()]
-        inputs = fingerprint(summary.model_id, summary.notes, listed)
-        if read_document(state) == {"inputs": inputs} and self._recall():
-            say("Nothing has changed since the last test.")
-            return
-        if not self.plan.train:  # else they were checked before training
-            self.plan.check_masks()
-        files.remove(state)
-        failed_before = summary.failed
-        summary.evaluations = [self._test_on(name, model) for name in tests]
-        page = evaluation_report(summary.evaluations, notes=summary.notes)
-        Folder(self.plan.out, "experiment").write({_REPORT: page.encode(errors="replace")})
-        if summary.failed == failed_before:  # else they are tried again next time
-            write_document(state, inputs=inputs)
-
-    def predict(self, on_model_change: str) -> None:
-        wanted = self.plan.predict
-        assert wanted
-        report = "predictions.html" if self.plan.train or self.plan.tests else _REPORT
-        done = self.summary.prediction = self.step(
-            "predict",
-            lambda: predict(
-                wanted.images,
-                self.plan.out,
-                cluster=self.cluster,
-                model=self.plan.model or self._url("models", CURRENT),
-                options=wanted.options,
-                on_model_change=wanted.on_model_change or on_model_change,
-                prune=wanted.prune,
-                replace=wanted.replace,
-                report=report,
-            ),
-        )
-        say(done.describe())
-        self.summary.report = self.summary.report or self._url(report)
-        self.summary.fail("predict", done.failures, done.failed)
-
-    def _recall(self) -> bool:
-        """Read the last test's figures back, if they and their report are still there."""
-        try:
-            found = [read_evaluation(self._url("test", name)) for name in self.plan.tests]
-        except UsageError:
-            return False
-        self.summary.evaluations = found
-        return files.exists(self._url(_REPORT))
-
-    def _test_on(self, name: str, model: str) -> Evaluation:
-        pairing, given = self.plan.tests[name], self.plan.test_sets[name]
-        images, masks = (
-            locate_dataset(given.dataset) if given.dataset else (given.images, given.masks)
-        )
-        assert masks
-        _name_some(f"Masks of {name} without a photo, left out", pairing.without_image)
-        folder = self._url("test", name)
-        maps = urls.join(folder, "predictions")
-        predicted = self.step(
-            f"predict {name}",
-            lambda: predict(
-                [pair.image for pair in pairing.pairs],
-                maps,
-                cluster=self.cluster,
-                model=model,
-                on_model_change="redo",
-                prune=True,
-                replace=True,
-            ),
-        )
-        self.summary.fail(name, predicted.failures, predicted.failed)
-        scored = self.step(
-            f"evaluate {name}",
-            lambda: evaluate(
-                maps,
-                masks,
-                folder,
-                cluster=self.cluster,
-                method=self.summary.model_id,
-                dataset=name,
-                images=images,
-                mask_suffix=given.mask_suffix,
-                foreground=given.foreground,
-                ignore=given.ignore,
-                allow_missing=bool(predicted.failed or pairing.without_image),
-            ),
-        )
-        self.summary.fail(name, scored.failures)
-        if self.plan.train:  # test/ is rewritten for the next model
-            figures = files.read_bytes(urls.join(folder, METRICS))
-            files.write_bytes(urls.join(model, "test", name, METRICS), figures)
-        return scored.evaluation
-
-    def _url(self, *names: str) -> str:
-        return urls.join(self.plan.out, *names)
+@task("read")
+def read(
+    file: urls.Location | Experiment,
+    model: urls.Location | None,
+    recipe: urls.Location | None,
+    options: OptionChanges,
+) -> Experiment:
+    """Find every input, and refuse a folder in which another's file would be replaced."""
+    plan = file if isinstance(file, Experiment) else load_experiment(file, model, recipe, options)
+    if _has_own_report(plan):
+        Folder(plan.out, "experiment").check([REPORT])
+    History(plan.out)
+    return plan
 
 
-def _name_some(what: str, names: list[str]) -> None:
-    if names:
-        shown = ", ".join(names[:_NAMED]) + (", …" if names[_NAMED:] else "")
-        say(f"{what}: {len(names):,} ({shown}).")
+@task("list earlier photos")
+def list_earlier_photos(plan: Experiment) -> PathSet:
+    return paths_in(plan.out)
+
+
+@task("predict: {plan.corpus_name}")
+def predict_corpus(
+    plan: Experiment,
+    training: Training | None,
+    earlier: PathSet,
+    on_model_change: OnModelChange,
+    cluster: Cluster,
+) -> tuple[PredictSummary, Growth]:
+    wanted = plan.predict
+    assert wanted
+    summary = predict(
+        wanted.images,
+        plan.out,
+        cluster=cluster,
+        model=urls.join(plan.out, "models", CURRENT) if training else plan.model,
+        options=wanted.options,
+        on_model_change=wanted.on_model_change or ("keep" if plan.train_set else on_model_change),
+        prune=wanted.prune,
+        replace=wanted.replace,
+        report=_predictions_report(plan),
+    )
+    say(summary.describe())
+    return summary, growth_of(plan.out, earlier)
+
+
+@task("report")
+def report(
+    plan: Experiment,
+    training: Training | None,
+    tested: list[Tested],
+    predicted: PredictSummary | None,
+    growth: Growth | None,
+) -> ExperimentSummary:
+    """Judge the run, add it to the history, and show that in the reports."""
+    summary = _summed_up(plan, training, tested, predicted)
+    history = History(plan.out)
+    history.add(history_rows(plan, training, tested, predicted, growth, summary.fault))
+    pages = [REPORT] if _has_own_report(plan) else []
+    if pages and not files.exists(urls.join(plan.out, REPORT)):
+        Folder(plan.out, "experiment").write({REPORT: history.blank_page()})
+    if predicted:
+        pages.append(_predictions_report(plan))
+    for page in pages:
+        history.show_in(urls.join(plan.out, page))
+    summary.report = urls.join(plan.out, pages[0])
+    return summary
+
+
+def _summed_up(
+    plan: Experiment,
+    training: Training | None,
+    tested: list[Tested],
+    predicted: PredictSummary | None,
+) -> ExperimentSummary:
+    summary = ExperimentSummary(evaluations=[x.evaluation for x in tested], prediction=predicted)
+
+    def count(step: str, failures: list[tuple[str, str]], failed: int, tally: Tally | None) -> None:
+        summary.failures += [(f"{step}: {name}", cause) for name, cause in failures]
+        summary.failed += failed
+        # Each step is judged alone, so that a large one cannot hide the failure of a small one.
+        if not summary.fault and tally and (fault := tally.fault(plan.max_failed_share)):
+            summary.fault = f"{step}: {fault}"
+
+    def count_photos(step: str, run: PredictSummary) -> None:
+        tally = Tally(run.computed, run.reused, run.failed - run.known_failed, run.known_failed)
+        count(step, run.failures, run.failed, tally)
+
+    if training:
+        summary.model_id = training.model
+        summary.notes = [note for note in (training.leaks, training.verdict) if note]
+        count("train", training.failures, len(training.failures), training.tally)
+    for each in tested:
+        summary.model_id = each.evaluation.method
+        count_photos(each.name, each.predicted)
+        count(each.name, each.unscored, len(each.unscored), each.scoring)
+    if predicted:
+        count_photos("predict", predicted)
+    return summary
+
+
+def _has_own_report(plan: Experiment) -> bool:
+    return bool(plan.tests) or not plan.predict
+
+
+def _predictions_report(plan: Experiment) -> str:
+    return "predictions.html" if plan.train_set or plan.tests else REPORT

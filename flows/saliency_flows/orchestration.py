@@ -38,11 +38,11 @@ def flow(function: Callable[..., R]) -> Callable[..., R]:
         return run
     from saliency_flows.recording.runs import as_flow
 
-    return as_flow(function, functools.partial(_arguments, function))
+    return as_flow(function, functools.partial(_arguments, function), function.__name__)
 
 
 def task(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """`name` may hold parameters, as in "predict {name}", to say what one run works on."""
+    """A run is called `name: subject`, after the flow's first argument or as in "fit: {name}"."""
     if not uses_prefect():
         return lambda function: function
     from saliency_flows.recording.runs import as_task

@@ -44,6 +44,4 @@ def parsed(parameter: inspect.Parameter, value: Any) -> Any:
 def _settings_in(annotation: Any) -> type[Settings] | None:
     if isinstance(annotation, type) and issubclass(annotation, Settings):
         return annotation
-    if isinstance(annotation, type) or getattr(annotation, "__origin__", None) in (dict, list):
-        return None
     return next(filter(None, map(_settings_in, get_args(annotation))), None)

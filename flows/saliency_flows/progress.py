@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.progress import BarColumn, Progress, TextColumn
@@ -10,6 +11,9 @@ from rich.progress import BarColumn, Progress, TextColumn
 from saliency_flows.console import console, say
 
 _LOG_SECONDS = 30
+
+watcher: ContextVar[Callable[[str, float], None]] = ContextVar("watcher", default=lambda *_: None)
+"""Told what each bar says, and the share that is done."""
 
 
 def describe(done: int, total: int, unit: str, seconds: float) -> str:
@@ -33,12 +37,15 @@ def progress(label: str, total: int, unit: str) -> Iterator[Callable[[int], None
     columns = (TextColumn(label), BarColumn(), TextColumn("{task.description}"))
     bar = Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False)
     task = bar.add_task(describe(0, total, unit, 0), total=total)
+    watch = watcher.get()
+    watch(f"{label}: {describe(0, total, unit, 0)}", 0)
 
     def show(done: int) -> None:
         nonlocal logged, ended
         now = time.monotonic()
         text = describe(done, total, unit, now - started)
         bar.update(task, completed=done, description=text)
+        watch(f"{label}: {text}", done / total)
         due = not ended and (done >= total or now - logged > _LOG_SECONDS)
         if due and not console.is_interactive:
             logged, ended = now, done >= total

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from saliency_core.errors import UsageError
+from saliency_core.feature_store.catalogue import FeatureStore
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.labels import Given, Labels
 from saliency_core.inputs.mask_checks import check_masks
 from saliency_core.inputs.pairs import Pair, Pairing, find_pairs, locate_dataset, with_companions
 from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import batched
-from saliency_core.io.documents import read_document, write_document
 from saliency_core.io.lease import Lease
 from saliency_core.models.extraction import Extractor, segmenter_of
 from saliency_core.models.storage import read_model, save_model
@@ -34,9 +34,10 @@ from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.evaluate import evaluate
 from saliency_flows.extract import extract
-from saliency_flows.orchestration import flow
-from saliency_flows.parameters import HERE, Compute
+from saliency_flows.orchestration import flow, task
+from saliency_flows.parameters import HERE, Compute, Location, MaskValues, in_form
 from saliency_flows.progress import progress
+from saliency_flows.steps.done import DoneSteps
 from saliency_flows.steps.fingerprints import as_listed, fingerprint
 from saliency_flows.steps.leakage import find_leaks
 from saliency_flows.steps.training_set import TrainingSet, provenance
@@ -52,6 +53,11 @@ class ReproduceSummary:
     figure_6: list[list[object]]
     figure_11: Comparison
     failures: list[tuple[str, str]]
+
+    def outcome(self) -> list[str]:
+        """The sentences of the run's state."""
+        sets = ", ".join(self.table_1.datasets)
+        return [f"Both papers' tables are written for {sets}. {len(self.failures):,} pairs failed."]
 
     def describe(self) -> str:
         by_beta = [f"{dataset}, β = {beta}: {mae:.4f}" for dataset, beta, _, mae in self.figure_6]
@@ -70,20 +76,68 @@ class _TestSet(NamedTuple):
     ignore: Given
 
 
+class _Maps(NamedTuple):
+    """Every method's maps of one test set."""
+
+    folder: str
+    labels: dict[str, str]
+    inputs: str
+    """Their fingerprint. Empty while any photo fails, so that the next run tries it again."""
+
+
 @flow
 def reproduce(
+    train: Location,
+    tests: Annotated[Sequence[urls.Location], in_form(list[str])],
+    out: Location,
+    *,
+    recipe: Annotated[Recipe | urls.Location, in_form(str)] = "harf2-paper",
+    photos: int = 300,
+    foreground: MaskValues = None,
+    ignore: MaskValues = None,
+    unusual_masks: bool = False,
+    cluster: Compute = HERE,
+) -> ReproduceSummary:
+    """Train every configuration of the papers, and score it on each test set.
+
+    Args:
+        train: The dataset to train on.
+        tests: The datasets to report on.
+        out: The folder or URL to write to.
+        recipe: The recipe that every row varies.
+        photos: How many pairs to train and validate on.
+        foreground: The values that mark the object in a mask.
+        ignore: The values of pixels that count neither way.
+        unusual_masks: Go on although the masks look swapped, full or inverted.
+    """
+    out = urls.absolute(out)
+    recipe, pairs, test_sets = check(
+        train, tests, out, recipe, photos, foreground, ignore, unusual_masks
+    )
+    with Lease(urls.join(out, _STATE)) as lease:
+        run = _Run(out, recipe, lease, cluster)
+        chosen = run.check_for_leaks(pairs, test_sets)
+        features = run.extract(chosen)
+        table = run.fit(chosen, features)
+        results = []
+        for test in test_sets:
+            maps = run.predict(test, table)
+            results.append(run.evaluate(test, maps))
+        return run.report(table, results)
+
+
+@task("check")
+def check(
     train: urls.Location,
     tests: Sequence[urls.Location],
-    out: urls.Location,
-    *,
-    cluster: Compute = HERE,
-    recipe: Recipe | urls.Location = "harf2-paper",
-    photos: int = 300,
-    foreground: Given = None,
-    ignore: Given = None,
-    unusual_masks: bool = False,
-) -> ReproduceSummary:
-    """Train every configuration on `photos` pairs of `train`, and score it on each of `tests`."""
+    out: str,
+    recipe: Recipe | urls.Location,
+    photos: int,
+    foreground: Given,
+    ignore: Given,
+    unusual_masks: bool,
+) -> tuple[Recipe, list[Pair], list[_TestSet]]:
+    """Refuse what is wrong before anything is written."""
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     if recipe.token_score.enabled:
         raise UsageError("The papers have no token score: give a recipe without one.")
@@ -95,7 +149,6 @@ def reproduce(
             say(doubt)
         for test in test_sets:
             check_masks(test.pairing.pairs, may_be_empty=True)
-    out = urls.absolute(out)
     state = urls.join(out, _STATE)
     if (
         files.exists(out)
@@ -103,9 +156,7 @@ def reproduce(
         and (not files.is_dir(out) or listing.list_dir(out))
     ):
         raise UsageError(f"{urls.display(out)} holds other files. Choose another --out.")
-    recipe = recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
-    with Lease(state) as lease:
-        return _Run(out, recipe, lease, cluster).everything(pairs, test_sets)
+    return recipe.model_copy(update={"backbone": pinned(recipe.backbone)}), pairs, test_sets
 
 
 def _test_sets(
@@ -131,10 +182,10 @@ class _Run:
     def __init__(self, out: str, recipe: Recipe, lease: Lease, cluster: Cluster) -> None:
         self.out, self.recipe, self.lease, self.cluster = out, recipe, lease, cluster
         self.failures: list[tuple[str, str]] = []
-        self._state = urls.join(lease.folder, "steps.json")
-        self._steps: dict[str, str] = (read_document(self._state) or {}).get("steps", {})
+        self._done = DoneSteps(lease)
 
-    def everything(self, pairs: list[Pair], test_sets: list[_TestSet]) -> ReproduceSummary:
+    @task("check for leaks")
+    def check_for_leaks(self, pairs: list[Pair], test_sets: list[_TestSet]) -> TrainingSet:
         wanted = Extractor(self.recipe, "cpu").token_photos(pair.name for pair in pairs)
         leaks = find_leaks(
             [pair for pair in pairs if pair.name in wanted],
@@ -142,31 +193,19 @@ class _Run:
             cluster=self.cluster,
         )
         say(leaks.describe())
-        table, sweep = (
-            self._train(TrainingSet.choose(leaks.kept, None, self.recipe)),
-            figure_6(self.recipe),
-        )
-        labels = {each.recipe.name: each.label for each in (*sweep.values(), *table)}
-        results = [self._test(each, labels) for each in test_sets]
+        return TrainingSet.choose(leaks.kept, None, self.recipe)
 
-        def compared(folder: str, names: Sequence[str]) -> Comparison:
-            comparison = Comparison([one[name] for one in results for name in names], _FIGURES)
-            write_comparison(Folder(urls.join(self.out, folder), "comparison"), comparison)
-            return comparison
-
-        return ReproduceSummary(
-            compared("harf-table1", list(dict.fromkeys(each.recipe.name for each in table))),
-            self._draw_figure_6(results, sweep),
-            compared("hs-figure11", list(HS_VARIANTS)),
-            self.failures,
-        )
-
-    def _train(self, chosen: TrainingSet) -> list[Configuration]:
-        """Fit whatever is missing. Returns the rows of Table 1."""
+    @task("extract")
+    def extract(self, chosen: TrainingSet) -> FeatureStore:
         extracted = chosen.extract(urls.join(self.out, "store"), self.recipe, self.cluster)
         say(extracted.describe())
-        training, held_out = (chosen.samples(role, extracted.features) for role in chosen.roles)
-        self.failures += chosen.failures
+        return extracted.features
+
+    @task("fit")
+    def fit(self, chosen: TrainingSet, features: FeatureStore) -> list[Configuration]:
+        """Fit whatever is missing. Returns the rows of Table 1."""
+        training, held_out = (chosen.samples(role, features) for role in chosen.roles)
+        self._fail(chosen.failures)
         table = table_1(self.recipe, list(training[0].columns))
         recipes = {
             each.recipe.name: each.recipe for each in (*table, *figure_6(self.recipe).values())
@@ -175,38 +214,43 @@ class _Run:
         with progress("Training regressors", len(recipes), "models") as show:
             for number, (name, recipe) in enumerate(recipes.items(), 1):
                 inputs = fingerprint(recipe.identity(), listed)
-                if self._steps.get(f"models/{name}") != inputs or not self._model_id(name):
-                    self._record(f"models/{name}", "")
+                if not self._done.has(f"models/{name}", inputs) or not self._model_id(name):
+                    self._done.begin(f"models/{name}")
                     model = fit(
                         recipe, training, held_out, provenance(chosen), "cpu", lambda *_: None
                     )
                     save_model(model, self._model_url(name))
-                    self._record(f"models/{name}", inputs)
+                    self._done.finish(f"models/{name}", inputs)
                 show(number)
         return table
 
-    def _test(self, test: _TestSet, labels: Mapping[str, str]) -> dict[str, Evaluation]:
-        models = list(labels)
+    @task("predict: {test.name}")
+    def predict(self, test: _TestSet, table: list[Configuration]) -> _Maps:
+        labels = {x.recipe.name: x.label for x in (*figure_6(self.recipe).values(), *table)}
         inputs = fingerprint(
-            [self._model_id(name) for name in models], self._listed(test.pairing.pairs)
+            [self._model_id(name) for name in labels], self._listed(test.pairing.pairs)
         )
-        maps, failed_before = urls.join(self.out, "maps", test.name), len(self.failures)
-        if self._steps.get(f"maps/{test.name}") != inputs or not files.is_dir(maps):
-            self._record(f"maps/{test.name}", "")
-            self._paint(test, models, maps)
-        # While any photo fails, its dataset is tried again by the next run.
-        whole = len(self.failures) == failed_before
-        self._record(f"maps/{test.name}", inputs if whole else "")
+        step = f"maps/{test.name}"
+        folder = urls.join(self.out, step)
+        if not self._done.has(step, inputs) or not files.is_dir(folder):
+            self._done.begin(step)
+            failures = self._paint(test, list(labels), folder)
+            self._fail(failures)
+            self._done.finish(step, inputs := "" if failures else inputs)
+        return _Maps(folder, labels | HS_VARIANTS, inputs)
+
+    @task("evaluate: {test.name}")
+    def evaluate(self, test: _TestSet, maps: _Maps) -> dict[str, Evaluation]:
         results = {}
-        for name, label in {**labels, **HS_VARIANTS}.items():
+        for name, label in maps.labels.items():
             step = f"evaluations/{test.name}/{name}"
-            if whole and self._steps.get(step) == inputs:
+            if self._done.has(step, maps.inputs):
                 with suppress(UsageError):
                     results[name] = read_evaluation(urls.join(self.out, step))
                     continue
-            self._record(step, "")
+            self._done.begin(step)
             scored = evaluate(
-                urls.join(maps, name),
+                urls.join(maps.folder, name),
                 test.masks,
                 urls.join(self.out, step),
                 cluster=self.cluster,
@@ -214,15 +258,31 @@ class _Run:
                 dataset=test.name,
                 foreground=test.foreground,
                 ignore=test.ignore,
-                allow_missing=not whole or bool(test.pairing.without_image),
+                allow_missing=not maps.inputs or bool(test.pairing.without_image),
             )
-            named = [(f"{test.name}: {photo}", cause) for photo, cause in scored.failures]
-            self.failures += [each for each in named if each not in self.failures]
-            self._record(step, inputs if whole and not named else "")
+            self._fail([(f"{test.name}: {photo}", cause) for photo, cause in scored.failures])
+            self._done.finish(step, "" if scored.failures else maps.inputs)
             results[name] = scored.evaluation
         return results
 
-    def _paint(self, test: _TestSet, models: list[str], maps: str) -> None:
+    @task("report")
+    def report(
+        self, table: list[Configuration], results: list[dict[str, Evaluation]]
+    ) -> ReproduceSummary:
+        def compared(folder: str, names: Sequence[str]) -> Comparison:
+            comparison = Comparison([one[name] for one in results for name in names], _FIGURES)
+            write_comparison(Folder(urls.join(self.out, folder), "comparison"), comparison)
+            return comparison
+
+        return ReproduceSummary(
+            compared("harf-table1", list(dict.fromkeys(each.recipe.name for each in table))),
+            self._draw_figure_6(results, figure_6(self.recipe)),
+            compared("hs-figure11", list(HS_VARIANTS)),
+            self.failures,
+        )
+
+    def _paint(self, test: _TestSet, models: list[str], maps: str) -> list[tuple[str, str]]:
+        """Returns the photos that failed."""
         pairs = {f"test/{test.name}/{pair.name}": pair for pair in test.pairing.pairs}
         extracted = extract(
             [pair.image._replace(name=name) for name, pair in pairs.items()],
@@ -244,10 +304,10 @@ class _Run:
         shards = batched(photos, self.cluster.shard_size(job, len(names)))
         for failures in self.cluster.map(job, shards, len(names)):
             failed += failures
-        for pair, cause in failed:
-            self.failures.append((f"{test.name}: {pair.name}", cause))
+        for pair, _ in failed:
             for name in (*models, *HS_VARIANTS):
                 files.remove(map_url(maps, name, pair))
+        return [(f"{test.name}: {pair.name}", cause) for pair, cause in failed]
 
     def _draw_figure_6(
         self, results: list[dict[str, Evaluation]], sweep: Mapping[int, Configuration]
@@ -278,8 +338,5 @@ class _Run:
             return read_model(self._model_url(name), "cpu").id
         return None
 
-    def _record(self, step: str, inputs: str) -> None:
-        if self._steps.get(step, "") != inputs:
-            self.lease.confirm()
-            self._steps[step] = inputs
-            write_document(self._state, steps=self._steps)
+    def _fail(self, failures: list[tuple[str, str]]) -> None:
+        self.failures = list(dict.fromkeys(self.failures + failures))

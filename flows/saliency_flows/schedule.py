@@ -10,7 +10,6 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from prefect import flow
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.runner import Runner
 from prefect.schedules import Cron
@@ -22,29 +21,45 @@ from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.io import urls
 from saliency_core.io.digests import digest_of
 from saliency_flows.cluster.handle import Cluster
-from saliency_flows.console import say
-from saliency_flows.experiment import experiment
-from saliency_flows.recording.journal import journal
+from saliency_flows.console import say, show
+from saliency_flows.experiment import ExperimentSummary, experiment
+from saliency_flows.orchestration import flow
+from saliency_flows.parameters import HERE, Compute, Location
 from saliency_flows.recording.server import prefect_api
-from saliency_flows.steps.experiment_settings import load_experiment
+from saliency_flows.steps.experiment_settings import OptionChanges, load_experiment
 
 
-@flow(name="saliency-schedule", persist_result=False)
-def scheduled(
-    file: str, workers: int | None = None, cluster: str | None = None, device: str = "auto"
-) -> None:
-    """One run of a scheduled experiment. The file is read afresh each time."""
+@flow
+def schedule(
+    file: Location,
+    *,
+    model: Location | None = None,
+    recipe: Location | None = None,
+    options: OptionChanges = None,
+    cluster: Compute = HERE,
+) -> ExperimentSummary:
+    """One run of a scheduled experiment. The file is read afresh each time.
+
+    Args:
+        file: The experiment's file.
+        model: For this run, test and predict with this model, and train none.
+        recipe: For this run, train with this recipe.
+        options: For this run, these take the place of the same options in [predict].
+    """
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    changes = {"model": model, "recipe": recipe, "options": options}
     try:
-        with Cluster(cluster, workers=workers, device=device) as handle, journal(handle):
-            summary = experiment.inline(file, cluster=handle, on_model_change="keep")  # type: ignore[attr-defined]
-            for evaluation in summary.evaluations:
-                say(evaluation.describe())
-            for name, cause in summary.failures[:20]:
-                say(f"Failed: {name}: {cause}")
+        summary = experiment(file, **changes, on_model_change="keep", cluster=cluster)
     except SaliencyError as error:
-        say(f"Error: {error}")
+        show(f"Error: {error}")
         raise
+    for evaluation in summary.evaluations:
+        say(evaluation.describe())
+    for name, cause in summary.failures[:20]:
+        show(f"Failed: {name}: {cause}")
+    if summary.fault:
+        show(f"Error: {summary.fault}")
+    return summary
 
 
 def serve(
@@ -61,11 +76,13 @@ def serve(
     stem = re.sub(r"[^\w.-]+", "-", urls.basename(file).removesuffix(".toml"))
     # Two files of one name are two deployments, and the same file is always the same one.
     name = f"{stem}-{digest_of(os.fsencode(file))[:6]}"
+    scheduled: Any = schedule
+    compute = {"address": address, "workers": workers, "device": device}
     with prefect_api():
-        deployment: Any = scheduled.to_deployment(
+        deployment = scheduled.to_deployment(
             name,
             schedule=Cron(cron, timezone=timezone),
-            parameters={"file": file, "workers": workers, "cluster": address, "device": device},
+            parameters={"file": file, "cluster": compute},
             # A run that falls due during another is dropped, so that no backlog builds up.
             concurrency_limit=ConcurrencyLimitConfig(
                 limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW

@@ -3,15 +3,21 @@
 import json
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
+from bs4 import BeautifulSoup
 from PIL import Image, ImageOps
 
 from corpora import InProcess, numbered, put, rows
 from saliency_core import load_model
 from saliency_core.errors import UsageError
+from saliency_core.io.lease import Lease
+from saliency_core.ledger.publishing import sealed_fingerprint
 from saliency_flows.experiment import experiment
 from saliency_flows.steps import promotion
+from saliency_flows.steps.done import DoneSteps
 from saliency_flows.steps.experiment_settings import load_experiment
+from saliency_flows.steps.retraining import check_for_leaks
 from services import TESTS
 from support import copy_pairs
 
@@ -41,6 +47,10 @@ def run(folder):
     return experiment(load_experiment(folder / "plan.toml"), cluster=InProcess())
 
 
+def history(folder):
+    return pq.read_table(folder / "out/history.parquet").to_pylist()
+
+
 def current(folder):
     return load_model(folder / "out/models/current").id
 
@@ -67,6 +77,13 @@ def test_only_changed_training_data_trains_and_a_worse_model_is_not_current(fold
     for each in (first, second):
         kept = folder / "out/models" / each.model_id / "test/sod/metrics.json"
         assert json.loads(kept.read_text())["mae"] == each.evaluations[0].figures["mae"]
+    for row, each, trained in zip(history(folder), (first, again, second), (1, 0, 1), strict=True):
+        (tested,) = each.evaluations
+        assert (row["model"], row["trained"], row["dataset_pairs"]) == (each.model_id, trained, 8)
+        assert (row["mae"], row["test_set"]) == (tested.figures["mae"], "sod")
+        assert (row["mae_low"], row["mae_high"]) == tested.intervals["mae"]
+    page = (folder / "out/report.html").read_text()
+    assert page.count('alt="MAE by run"') == page.count("Worst photos") == 1
 
 
 def test_a_model_that_beats_the_incumbent_on_validation_becomes_current(folder, monkeypatch):
@@ -77,21 +94,77 @@ def test_a_model_that_beats_the_incumbent_on_validation_becomes_current(folder, 
         run(folder)
     assert not (folder / "out/store").exists()
     (folder / "plan.toml").write_text(PLAN.replace("recipe =", "unusual_masks = true, recipe ="))
+    unproven = run(folder)
+    assert "does not become current. On 2 validation photos" in unproven.notes[-1]
+    assert "too few photos" in unproven.notes[-1]
+    assert current(folder) == load_model("default").id
+
+    shutil.rmtree(folder / "val")
+    for mask in copy_pairs("duts-val", 10, folder / "val").glob("masks/*"):
+        ImageOps.invert(Image.open(mask).convert("L")).save(mask)
     winner = run(folder).model_id
     assert current(folder) == winner
+    evidence = json.loads((folder / "out/models" / winner / "validation.json").read_text())
+    low, high = evidence["difference_interval"]
+    assert 0 < low < evidence["max_f"] - evidence["incumbent_max_f"] < high
+    assert evidence["photos"] == 10
 
     for mask in folder.glob("train/masks/*"):
         ImageOps.invert(Image.open(mask)).save(mask)
-    scored, score_model = [], promotion.score_model
+    scored, model_totals = [], promotion.model_totals
 
     def watched(model, pairs, **options):
         scored.append((model, [pair.image.url for pair in pairs]))
-        return score_model(model, pairs, **options)
+        return model_totals(model, pairs, **options)
 
-    monkeypatch.setattr(promotion, "score_model", watched)
+    monkeypatch.setattr(promotion, "model_totals", watched)
     assert run(folder).model_id != winner == current(folder)
     validation = sorted(map(str, folder.glob("val/images/*")))
-    assert scored == [(str(folder / "out/models" / winner), validation)]
+    assert scored[1] == (str(folder / "out/models" / winner), validation)
+    assert [row["promoted"] for row in history(folder)] == [False, True, False]
+
+
+def test_new_photos_are_set_against_earlier_ones_and_only_new_failures_fail_a_run(tmp_path):
+    def night(photos, setting=""):
+        put(tmp_path / "photos", photos)
+        plan = f'{setting}\nout = "out"\npredict = {{ images = "photos" }}'
+        (tmp_path / "plan.toml").write_text(plan)
+        return run(tmp_path).fault
+
+    good = numbered(5)
+    assert not night({"0.jpg": good["000.jpg"], "1.jpg": good["001.jpg"], "a.jpg": b"bad"})
+    assert "Every photo that this run tried has failed (1)" in night({"b.jpg": b"bad"})
+    assert not night({})
+    Image.new("RGB", (64, 48), "grey").save(tmp_path / "photos/blank.png")
+    fault = night({"2.jpg": good["002.jpg"], "c.jpg": b"bad"}, "max_failed_share = 0.25")
+    assert "1 of the 3 photos that this run tried have failed, which is more than 25%" in fault
+
+    table, last = rows(tmp_path / "out"), history(tmp_path)[-1]
+    assert [row["new_photos"] for row in history(tmp_path)] == [3, 1, 0, 3]
+    assert (last["new_failed"], last["earlier_failed"], last["earlier_photos"]) == (1, 2, 4)
+    assert (last["new_no_subject_share"], last["fault"]) == (0.5, fault)
+    earlier = (table["0.jpg"]["confidence"] + table["1.jpg"]["confidence"]) / 2
+    assert last["earlier_confidence"] == pytest.approx(earlier)
+    page = BeautifulSoup((tmp_path / "out/report.html").read_text(), "html.parser")
+    new, old = ([cell.text for cell in row] for row in page.select("#growth tbody tr"))
+    assert (new[:3], new[4:]) == (["New in this run", "3", "50.0%"], ["1", "33.3%"])
+    assert old[3] == f"{earlier:.3f}"
+
+    # With the history in it, the report is still whole to `predict`.
+    assert sealed_fingerprint(str(tmp_path / "out/report.html"))
+    (tmp_path / "out/history.parquet").write_bytes(b"mine")
+    with pytest.raises(UsageError, match="Move it away"):
+        night({})
+
+
+def test_a_small_dataset_holds_out_enough_photos_to_judge_by(tmp_path):
+    copy_pairs("duts-train", 60, tmp_path / "train")
+    put(tmp_path, {"plan.toml": b'out = "out"\ntrain = "train"'})
+    with Lease(tmp_path / "state") as lease:
+        plan = load_experiment(tmp_path / "plan.toml")
+        split = check_for_leaks(plan, DoneSteps(lease), InProcess())
+    assert 10 <= len(split.validation) <= 13
+    assert sorted(split.training + split.validation) == plan.train.pairs
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,14 @@ import signal
 import subprocess
 import sys
 from datetime import datetime, timedelta
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
-import httpx
 import pytest
 from PIL import Image
 
 from corpora import numbered, put, rows
+from prefect_api import Api, ancestors
 from saliency_core.io import files, listing, urls
 from services import TESTS, Command, dask_cluster, saliency, wait_until
 from support import copy_pairs, require
@@ -28,15 +29,7 @@ NIGHTLY = 'out = "out"\nmodel = "hs"\npredict = { images = "photos" }\n'
 @pytest.fixture
 def api(prefect_url, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", f"{prefect_url}/api")
-
-    def post(path, **body):
-        def answered():
-            answer = httpx.post(f"{prefect_url}/api/{path}", json=body, trust_env=False, timeout=60)
-            return answer.status_code != 503 and answer  # SQLite is busy
-
-        return wait_until(answered, "Prefect").raise_for_status().json()
-
-    return post
+    return Api(prefect_url)
 
 
 @pytest.fixture
@@ -91,13 +84,22 @@ def test_the_whole_experiment_on_s3_with_workers_that_share_no_folder(
         stored
     )
 
-    recorded = {
-        kind: api(f"{kind}/filter") for kind in ("flow_runs", "task_runs", "logs", "artifacts")
-    }
-    assert {each["type"] for each in recorded["artifacts"]} == {"progress", "markdown", "image"}
-    assert {"train", "predict sod", "evaluate sod"} <= {
-        each["name"].rpartition("-")[0] for each in recorded["task_runs"]
-    }
+    wait_until(lambda: "report: plan.toml" in str(api("task_runs/filter")), "the last task")
+    ours = {"name": {"any_": ["saliency-experiment"]}}
+    (run,) = api("flow_runs/filter", flows=ours, sort="START_TIME_DESC", limit=1)
+    recorded = {kind: api.of_run(kind, run["id"]) for kind in ("task_runs", "logs", "artifacts")}
+    recorded["run"] = run
+    assert sorted(each["key"] or each["type"] for each in recorded["artifacts"]) == [
+        *("metrics", "pr-curve", "progress", "report")
+    ]
+    assert (run["name"], run["parameters"]["file"]) == ("experiment plan.toml", arguments[1])
+    assert "does not become current. On 2 validation photos" in run["state"]["message"]
+    model = metrics["method"]
+    upstream = ancestors(recorded["task_runs"])
+    chain = ["check for leaks: plan.toml", "extract: train", "fit: train", "validate: train"]
+    chain += [f"promote: {model}", "predict: sod", "evaluate: sod", "report: plan.toml"]
+    for earlier, later in pairwise(chain):
+        assert earlier in upstream[later]
     everything = [*stored.values(), json.dumps(recorded).encode(), command.stderr.encode()]
     assert not any(s3_server.secret.encode() in each for each in everything)
 

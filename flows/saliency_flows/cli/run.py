@@ -39,4 +39,6 @@ def command(
         say(f"Model: {urls.display(urls.join(plan.out, 'models', summary.model_id))}")
     if summary.report:
         say(f"Report: {urls.display(summary.report)}")
+    if summary.fault:
+        say(f"The run has failed. {summary.fault}")
     exit_if_failed(summary.failures, summary.failed)

@@ -1,28 +1,39 @@
 """The TOML file that describes an experiment."""
 
+import os
 import posixpath
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, StrictInt, field_validator, model_validator
+from pydantic import Field, StrictInt, create_model, field_validator, model_validator
 
+from saliency_core.errors import UsageError
 from saliency_core.inputs.entries import Companion
 from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.mask_checks import check_masks
 from saliency_core.inputs.pairs import Pairing, find_pairs, with_companions
 from saliency_core.inputs.sources import find_corpus
 from saliency_core.io import urls
-from saliency_core.io.settings import Settings, load_toml
+from saliency_core.io.settings import Settings, load_toml, validate
 from saliency_core.models.extraction import segmenter_of
-from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.models.loading import SHIPPED, load_model, resolve_model
 from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
 from saliency_core.rendering.options import OutputOptions
 from saliency_flows.console import say
+from saliency_flows.parameters import in_form
+from saliency_flows.tally import MAX_FAILED_SHARE
 
 Place = Annotated[str, Field(min_length=1)]
 MaskValues = StrictInt | str | list[StrictInt | str] | None
-_BUILT_IN_MODELS = ("default", "hs")
+
+# With no defaults, so that a form sends only what was filled in.
+_FORM: dict[str, Any] = {
+    name: (field.annotation | None, None)  # type: ignore[operator]
+    for name, field in OutputOptions.model_fields.items()
+}
+_OptionsForm = create_model("Options", **_FORM)
+OptionChanges = Annotated[dict[str, Any] | None, in_form(_OptionsForm | None)]
 
 
 class Dataset(Settings):
@@ -49,6 +60,9 @@ class Dataset(Settings):
         return self
 
 
+D = TypeVar("D", bound=Dataset)
+
+
 class Train(Dataset):
     validation: Dataset | None = None
     recipe: Place = "default"
@@ -71,6 +85,7 @@ class ExperimentSettings(Settings):
     train: Train | None = None
     test: dict[str, Dataset] = Field(default_factory=dict)
     predict: Predict | None = None
+    max_failed_share: float = Field(MAX_FAILED_SHARE, ge=0, le=1)
 
     @field_validator("test")
     @classmethod
@@ -93,6 +108,7 @@ class ExperimentSettings(Settings):
 class Experiment:
     """An experiment whose paths are absolute, and whose inputs have all been found."""
 
+    file: str
     out: str
     model: str | None
     """Pinned for the whole run, or None where the experiment trains."""
@@ -102,7 +118,13 @@ class Experiment:
     tests: dict[str, Pairing]
     test_sets: dict[str, Dataset]
     predict: Predict | None
-    train_set: Train | None = None
+    train_set: Train | None
+    """What the file says, even if this run trains nothing."""
+    max_failed_share: float
+
+    @property
+    def corpus_name(self) -> str:
+        return urls.basename(self.predict.images) if self.predict else ""
 
     def check_masks(self) -> None:
         """Refuse a dataset whose masks look wrong, unless the file says that they are unusual."""
@@ -116,42 +138,70 @@ class Experiment:
                 check_masks(pairing.pairs, may_be_empty=True)
 
 
-def load_experiment(file: urls.Location) -> Experiment:
-    """Raises UsageError for any mistake that can be seen before work starts."""
+def load_experiment(
+    file: urls.Location,
+    model: urls.Location | None = None,
+    recipe: urls.Location | None = None,
+    options: dict[str, Any] | OutputOptions | None = None,
+) -> Experiment:
+    """Raises UsageError for any mistake that can be seen before work starts.
+
+    The other arguments take the place of what the file says. With `model`, nothing is trained.
+    """
     settings = load_toml(file, ExperimentSettings)
+    if recipe and (model or not settings.train):
+        raise UsageError("A recipe is for a run that trains, so it needs [train] and no model.")
+    if model and not (settings.test or settings.predict):
+        raise UsageError("A model is for [test] or [predict], and the experiment has neither.")
     folder = urls.parent(file)
 
     def located(place: str, built_in: Any = ()) -> str:
         return place if place in built_in else _relative_to(folder, place)
 
-    def placed(dataset: Dataset) -> Dataset:
+    def placed(dataset: D) -> D:
         places = dataset.model_dump(include={"dataset", "images", "masks"}, exclude_none=True)
         return dataset.model_copy(update={key: located(place) for key, place in places.items()})
 
-    out, train, predict = located(settings.out), settings.train, settings.predict
-    model = recipe = None
+    out, train = located(settings.out), None if model else settings.train
+    predict = _changed(settings.predict, options)
+    pinned = chosen = None
     if train:
-        recipe = load_recipe(located(train.recipe, built_in_recipes()))
-        companion = segmenter_of(recipe).companion
+        chosen = load_recipe(located(os.fspath(recipe or train.recipe), built_in_recipes()))
+        companion = segmenter_of(chosen).companion
     else:
-        model = resolve_model(located(settings.model or "default", _BUILT_IN_MODELS))
-        companion = load_model(model, "cpu").companion
+        wanted = os.fspath(model or settings.model or "default")
+        pinned = resolve_model(located(wanted, SHIPPED))
+        companion = load_model(pinned, "cpu").companion
     if predict:
         predict = predict.model_copy(update={"images": located(predict.images)})
         next(find_corpus(predict.images, out).entries(out))
     validation = train.validation if train else None
     test_sets = {name: placed(dataset) for name, dataset in settings.test.items()}
     return Experiment(
+        file=urls.absolute(file),
         out=out,
-        model=model,
-        recipe=recipe,
+        model=pinned,
+        recipe=chosen,
         train=_pairing(placed(train), companion) if train else None,
         validation=_pairing(placed(validation), companion) if validation else None,
         tests={name: _pairing(dataset, companion) for name, dataset in test_sets.items()},
         test_sets=test_sets,
         predict=predict,
-        train_set=train,
+        train_set=settings.train and placed(settings.train),
+        max_failed_share=settings.max_failed_share,
     )
+
+
+def _changed(
+    predict: Predict | None, options: dict[str, Any] | OutputOptions | None
+) -> Predict | None:
+    if isinstance(options, OutputOptions):
+        options = options.model_dump(exclude_unset=True)
+    if not (changes := {key: x for key, x in (options or {}).items() if x is not None}):
+        return predict
+    if predict is None:
+        raise UsageError("Output options are for [predict], and the experiment has none.")
+    return validate(predict.model_dump(exclude_unset=True) | changes, Predict, "Wrong options")
 
 
 def _pairing(given: Dataset, companion: Companion | None) -> Pairing:

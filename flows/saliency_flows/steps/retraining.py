@@ -1,138 +1,171 @@
 """The training half of an experiment: a new model only when its inputs have changed."""
 
-from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.pairs import Pair
 from saliency_core.io import files, urls
-from saliency_core.io.documents import read_document, write_document
+from saliency_core.io.documents import read_document
+from saliency_core.metrics.evidence import FEWEST_PHOTOS
 from saliency_core.models.loading import load_model
 from saliency_core.models.selection import validation_names
 from saliency_core.models.storage import read_model, save_model
 from saliency_flows.cluster.handle import Cluster
-from saliency_flows.console import say
+from saliency_flows.console import name_some, say
+from saliency_flows.orchestration import task
+from saliency_flows.steps.done import DoneSteps
 from saliency_flows.steps.experiment_settings import Experiment
 from saliency_flows.steps.fingerprints import as_listed, as_read, fingerprint
 from saliency_flows.steps.leakage import find_leaks
-from saliency_flows.steps.promotion import CURRENT, Verdict, promote
+from saliency_flows.steps.promotion import CURRENT, VALIDATION, promote
+from saliency_flows.tally import Tally
+
+if TYPE_CHECKING:
+    from saliency_flows.train import TrainSummary
+
+_MOST_HELD_OUT = 1 / 3
 
 
-@dataclass
+@dataclass(frozen=True)
+class Split:
+    """The pairs to train on and to validate on. Neither holds a test photo."""
+
+    training: list[Pair]
+    validation: list[Pair]
+    content: str
+    """A fingerprint of the recipe, and of the files of both."""
+    is_trained: bool
+    """Whether the last model was made from just these."""
+
+
+@dataclass(frozen=True)
 class Training:
-    """What the last training was given, and what came of it."""
+    """The newest model, and what came of it."""
 
-    model: str = ""
-    max_f: float = 0
-    validated_on: list[str] = field(default_factory=list)
-    listed: str = ""
-    """A fingerprint of the listings, test sets included. While it holds, nothing is read."""
-    content: str = ""
-    """A fingerprint of the recipe and of the files that were trained and validated on."""
+    model: str
+    failures: list[tuple[str, str]]
+    tally: Tally | None = None
+    """Only if this run trained it."""
     leaks: str = ""
     verdict: str = ""
-    failures: list[tuple[str, str]] = field(default_factory=list)
+    validation: dict | None = None
+    """What `validation.json` holds."""
+    is_current: bool = False
 
 
-def retrain(plan: Experiment, state: str, cluster: Cluster) -> Training:
-    """Bring `models/` up to date. `state` is a file that records each step once it is done."""
+def retrain(plan: Experiment, done: DoneSteps, cluster: Cluster) -> Training:
+    """Bring `models/` up to date."""
+    split = check_for_leaks(plan, done, cluster)
+    if split is None or split.is_trained:
+        last = done.result("train")
+        say(f"Nothing has changed since {last['model']} was trained.")
+        training = Training(last["model"], [(name, why) for name, why in last["failures"]])
+    else:
+        from saliency_flows.train import train  # it imports PyTorch
+
+        summary = train(
+            split.training,
+            _models(plan, ".incoming"),  # the id is known only afterwards
+            recipe=plan.recipe,
+            store=urls.join(plan.out, "store"),
+            validation=split.validation,
+            cluster=cluster,
+            unusual_masks=True,  # the plan has checked them, each by its own setting
+        )
+        training = keep_model(summary, split.content, plan, done)
+    return promote_model(training, split, plan, done, cluster)
+
+
+@task("check for leaks")
+def check_for_leaks(plan: Experiment, done: DoneSteps, cluster: Cluster) -> Split | None:
+    """None, with no file read, if the listings show that nothing is left to do."""
+    assert plan.train
     assert plan.recipe
-    models, recipe = urls.join(plan.out, "models"), plan.recipe.identity()
-    last = Training(**read_document(state) or {})
-    if last.model and not _is_whole(urls.join(models, last.model)):
-        last = Training()
-    if not files.exists(urls.join(models, CURRENT)):
-        last.verdict = ""
+    for pairing in filter(None, (plan.train, plan.validation)):
+        name_some("Photos without a mask, left out", pairing.without_mask)
+    last, recipe = done.result("train"), plan.recipe.identity()
+    is_there = bool(last) and _is_whole(_models(plan, last["model"]))
+    if not files.exists(_models(plan, CURRENT)):
+        done.begin("promote")
     sets = [plan.train, plan.validation, *plan.tests.values()]
     listed = fingerprint(recipe, [each and as_listed(each.pairs) for each in sets])
     # A file that could not be opened may open now, and its listing would not show that.
-    if listed == last.listed and last.verdict and not last.failures:
-        say(f"Nothing has changed since {last.model} was trained.")
-        return last
+    is_settled = is_there and done.has("promote", last["model"]) and not last["failures"]
+    if is_settled and done.has("leaks", listed):
+        return None
 
     plan.check_masks()
-    pairs, validation, leaks = _without_leaks(plan, cluster)
-    content = fingerprint(recipe, len(pairs), as_read(pairs + validation, cluster))
-    if content == last.content:
-        say(f"Nothing has changed since {last.model} was trained.")
-    else:
-        last = _train(plan, models, pairs, validation, cluster)
-    last.listed, last.content, last.leaks = listed, content, leaks
-    write_document(state, **asdict(last))
-    if not last.verdict:
-        names = set(last.validated_on)
-        validation = [pair for pair in validation if pair.name in names]
-        verdict = promote(models, last.model, last.max_f, validation, cluster=cluster)
-        _record(models, verdict, len(validation))
-        last.verdict = verdict.describe()
-        say(last.verdict)
-        write_document(state, **asdict(last))
-    return last
-
-
-def _without_leaks(plan: Experiment, cluster: Cluster) -> tuple[list[Pair], list[Pair], str]:
-    """The pairs to train on and to validate on. Neither may hold a test photo."""
-    assert plan.train
-    assert plan.recipe
-    pairs, validation = plan.train.pairs, plan.validation.pairs if plan.validation else []
-    leaks = ""
+    pairs, validation, note = plan.train.pairs, plan.validation.pairs if plan.validation else [], ""
     if plan.tests:
         tests = {name: pairing.pairs for name, pairing in plan.tests.items()}
         found = find_leaks(pairs + validation, tests, cluster=cluster)
-        say(leaks := found.describe())
+        say(note := found.describe())
         kept = set(found.kept)
-        pairs, validation = (
-            [pair for pair in each if pair in kept] for each in (pairs, validation)
-        )
+        pairs, validation = ([x for x in each if x in kept] for each in (pairs, validation))
+    share = plan.recipe.training.validation_share
+    everything = pairs
     if not plan.validation:
-        share = plan.recipe.training.validation_share
-        held_out = validation_names((pair.name for pair in pairs), share)
-        validation = [pair for pair in pairs if pair.name in held_out]
-        pairs = [pair for pair in pairs if pair.name not in held_out]
+        pairs, validation = _hold_out(everything, share)
     if not pairs or not validation:
         raise UsageError(f"No photos are left to {'validate' if pairs else 'train'} on.")
-    return pairs, validation, leaks
+    content = fingerprint(recipe, len(pairs), as_read(pairs + validation, cluster))
+    # Only now, so that how many more are held out never has a model trained again.
+    while not plan.validation and len(validation) < FEWEST_PHOTOS and share < _MOST_HELD_OUT:
+        pairs, validation = _hold_out(everything, share := min(share + 0.01, _MOST_HELD_OUT))
+    is_trained = is_there and done.has("train", content)
+    if not is_trained:
+        done.begin("promote")
+        files.remove(_models(plan, ".incoming", "model.json"))  # a checkpoint there stays
+    done.finish("leaks", listed, note=note)
+    return Split(pairs, validation, content, is_trained)
 
 
-def _train(
-    plan: Experiment, models: str, pairs: list[Pair], validation: list[Pair], cluster: Cluster
+@task("keep model: {summary.model_id}")
+def keep_model(
+    summary: "TrainSummary", content: str, plan: Experiment, done: DoneSteps
 ) -> Training:
-    from saliency_flows.train import train  # it imports PyTorch
-
-    assert plan.recipe
-    incoming = urls.join(models, ".incoming")  # the id is known only afterwards
-    files.remove_tree(incoming)
-    store = urls.join(plan.out, "store")
-    summary = train(
-        pairs,
-        incoming,
-        recipe=plan.recipe,
-        store=store,
-        validation=validation,
-        cluster=cluster,
-        unusual_masks=True,  # the plan has checked them, each by its own setting
-    )
-    folder = urls.join(models, summary.model_id)
+    folder, incoming = _models(plan, summary.model_id), _models(plan, ".incoming")
     if not _is_whole(folder):
         files.remove(urls.join(folder, "model.json"))
         save_model(read_model(incoming, "cpu"), folder)
     files.remove_tree(incoming)
-    return Training(
-        summary.model_id,
-        summary.metrics["max_f"],
-        [pair.name for pair in summary.validation],
-        failures=summary.failures,
+    before = {name for name, _ in done.result("train").get("failures", [])}
+    known = sum(name in before for name, _ in summary.failures)
+    names = [pair.name for pair in summary.validation]
+    done.finish(
+        "train", content, model=summary.model_id, validated_on=names, failures=summary.failures
+    )
+    tally = Tally(summary.photos + len(names), 0, len(summary.failures) - known, known)
+    return Training(summary.model_id, summary.failures, tally)
+
+
+@task("promote: {training.model}")
+def promote_model(
+    training: Training, split: Split | None, plan: Experiment, done: DoneSteps, cluster: Cluster
+) -> Training:
+    model = training.model
+    if split and not done.has("promote", model):
+        names = set(done.result("train")["validated_on"])
+        validation = [pair for pair in split.validation if pair.name in names]
+        say(verdict := promote(_models(plan), model, validation, cluster=cluster))
+        done.finish("promote", model, note=verdict)
+    return replace(
+        training,
+        leaks=done.result("leaks")["note"],
+        verdict=done.result("promote")["note"],
+        validation=read_document(_models(plan, model, VALIDATION)),
+        is_current=(read_document(_models(plan, CURRENT)) or {}).get("model") == model,
     )
 
 
-def _record(models: str, verdict: Verdict, photos: int) -> None:
-    write_document(
-        urls.join(models, verdict.model, "validation.json"),
-        time=datetime.now(UTC).isoformat(timespec="seconds"),
-        photos=photos,
-        promoted=verdict.promoted,
-        **verdict._asdict(),
-    )
+def _hold_out(pairs: list[Pair], share: float) -> tuple[list[Pair], list[Pair]]:
+    held = validation_names((pair.name for pair in pairs), share)
+    return [x for x in pairs if x.name not in held], [x for x in pairs if x.name in held]
+
+
+def _models(plan: Experiment, *names: str) -> str:
+    return urls.join(plan.out, "models", *names)
 
 
 def _is_whole(folder: str) -> bool:
