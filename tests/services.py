@@ -198,6 +198,26 @@ def prefect_url():
         yield url
 
 
+@contextmanager
+def postgres():
+    """The URL of an empty PostgreSQL database."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    require(found, "needs PostgreSQL: run .ci/install-services")
+    programs, (port,) = found[-1].parent, free_ports(1)
+    user = ("setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups")
+    user = user if os.geteuid() == 0 else ()  # it refuses to run as root
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        if user:
+            shutil.chown(folder, "postgres")
+        create = programs / "initdb", "-U", "prefect", "-A", "trust", "-E", "UTF8", "-N", folder
+        subprocess.run([*user, *create], check=True, capture_output=True, cwd=folder)
+        address = "-h", "127.0.0.1", "-p", str(port)
+        with service([*user, programs / "postgres", "-D", folder, "-k", "", "-F", *address]):
+            ready = [programs / "pg_isready", "-q", "-U", "prefect", *address]
+            wait_until(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")
+            yield f"postgresql+asyncpg://prefect@127.0.0.1:{port}/postgres"
+
+
 class Dask:
     """A scheduler and workers started with Dask's own commands, as an operator would."""
 

@@ -27,7 +27,9 @@ def in_form(kind: Any) -> GetPydanticSchema:
 
 Location = Annotated[urls.Location, in_form(str)]
 MaskValues = Annotated[Given, in_form(str | list[int | str] | None)]
-Compute = Annotated[Cluster, in_form(ClusterSettings | None)]
+Compute = Annotated[
+    Cluster, in_form(ClusterSettings | None), Field(description="Where to compute.")
+]
 HERE: Any = None
 """The default of `cluster`: workers on this machine, for the length of the flow."""
 

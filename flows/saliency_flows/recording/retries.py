@@ -5,7 +5,7 @@ import os
 from saliency_core.errors import Forbidden, MissingFile, PictureError, SaliencyError, UsageError
 from saliency_core.io.failures import is_final
 
-_VARIABLE = "SALIENCY_RETRY_SECONDS"
+_VARIABLE = "SALIENCY_TASK_DELAYS"
 
 
 def delays() -> list[float]:

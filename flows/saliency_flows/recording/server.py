@@ -45,8 +45,8 @@ def prefect_api() -> Iterator[None]:
 
 
 @contextmanager
-def own_server() -> Iterator[str]:
-    """The URL of a new server on loopback. Its history ends with it."""
+def own_server(database: str | None = None) -> Iterator[str]:
+    """The URL of a new server on loopback. With no `database`, its history ends with it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -54,7 +54,7 @@ def own_server() -> Iterator[str]:
     settings = {
         "PREFECT_HOME": str(home),
         "PREFECT_API_URL": f"{url}/api",
-        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home}/prefect.db",
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": database or f"sqlite+aiosqlite:///{home}/prefect.db",
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
         # Else any page open in the user's browser could call the API.
