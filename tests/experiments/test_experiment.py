@@ -124,6 +124,28 @@ def test_a_model_that_beats_the_incumbent_on_validation_becomes_current(folder, 
     assert [row["promoted"] for row in history(folder)] == [False, True, False]
 
 
+def test_an_experiment_adapts_a_model_and_again_only_when_that_changes(folder):
+    (folder / "plan.toml").write_text(
+        'out = "out"\n[train]\ndataset = "train"\nrecipe = "tiny.toml"'
+    )
+    start = run(folder).model_id
+    (folder / "short.toml").write_text("[adaptation]\nmin_steps = 2")
+    adapting = (
+        'out = "out"\n[train]\ndataset = "train"\nrecipe = "short.toml"\nfrom = "out/models/{}"'
+    )
+    (folder / "plan.toml").write_text(adapting.format(start))
+    adapted = run(folder).model_id
+    assert start in str(load_model(folder / "out/models" / adapted).trained_on["from"])
+    assert run(folder).model_id == adapted
+    (folder / "plan.toml").write_text(adapting.format(adapted))
+    assert run(folder).model_id != adapted
+    assert [row["trained"] for row in history(folder)] == [True, True, False, True]
+    assert "too few photos" in (folder / "out/report.html").read_text()
+    (folder / "plan.toml").write_text(adapting.format("current"))
+    with pytest.raises(UsageError, match="own current model"):
+        run(folder)
+
+
 def test_new_photos_are_set_against_earlier_ones_and_only_new_failures_fail_a_run(tmp_path):
     def night(photos, setting=""):
         put(tmp_path / "photos", photos)

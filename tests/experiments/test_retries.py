@@ -12,7 +12,7 @@ from services import TESTS, Command, saliency, wait_until
 @pytest.fixture
 def api(prefect_url, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", f"{prefect_url}/api")
-    monkeypatch.setenv("SALIENCY_TASK_DELAYS", ",".join(["1"] * 60))
+    monkeypatch.setenv("SALIENCY_TASK_DELAYS", ",".join(["1"] * 40))
     return Api(prefect_url)
 
 

@@ -6,13 +6,14 @@ from saliency_core.errors import Forbidden, MissingFile, PictureError, SaliencyE
 from saliency_core.io.failures import is_final
 
 _VARIABLE = "SALIENCY_TASK_DELAYS"
+_MOST = 50  # Prefect takes no more
 
 
 def delays() -> list[float]:
     """The seconds before each further attempt."""
     text = os.environ.get(_VARIABLE, "10,30,120,600")
     try:
-        return [abs(float(part)) for part in text.split(",") if part.strip()]
+        return [abs(float(part)) for part in text.split(",") if part.strip()][:_MOST]
     except ValueError:
         raise UsageError(f"{_VARIABLE} is a list of seconds such as 10,60, not {text}.") from None
 

@@ -18,10 +18,12 @@ from saliency_core.io import urls
 from saliency_core.io.settings import Settings, load_toml, validate
 from saliency_core.models.extraction import segmenter_of
 from saliency_core.models.loading import SHIPPED, load_model, resolve_model
-from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
+from saliency_core.recipes.recipe import Recipe, built_in_recipes
 from saliency_core.rendering.options import OutputOptions
 from saliency_flows.console import say
 from saliency_flows.parameters import in_form
+from saliency_flows.steps.promotion import CURRENT
+from saliency_flows.steps.training_recipe import recipe_for, starting_model
 from saliency_flows.tally import MAX_FAILED_SHARE
 
 Place = Annotated[str, Field(min_length=1)]
@@ -66,6 +68,7 @@ D = TypeVar("D", bound=Dataset)
 class Train(Dataset):
     validation: Dataset | None = None
     recipe: Place = "default"
+    from_model: Place | None = Field(None, alias="from")
 
 
 class Predict(OutputOptions):
@@ -121,6 +124,8 @@ class Experiment:
     train_set: Train | None
     """What the file says, even if this run trains nothing."""
     max_failed_share: float
+    start: tuple[str, str] | None
+    """The place and the id of the model to adapt."""
 
     @property
     def corpus_name(self) -> str:
@@ -164,9 +169,19 @@ def load_experiment(
 
     out, train = located(settings.out), None if model else settings.train
     predict = _changed(settings.predict, options)
-    pinned = chosen = None
+    pinned = chosen = start = None
     if train:
-        chosen = load_recipe(located(os.fspath(recipe or train.recipe), built_in_recipes()))
+        adapted = None
+        if train.from_model:
+            place = located(train.from_model, SHIPPED)
+            if place == urls.join(out, "models", CURRENT):
+                raise UsageError(
+                    "from cannot be this experiment's own current model, which "
+                    "its own training would change. Name a model by its id."
+                )
+            adapted = starting_model(place := resolve_model(place))
+            start = place, adapted.id
+        chosen = recipe_for(located(os.fspath(recipe or train.recipe), built_in_recipes()), adapted)
         companion = segmenter_of(chosen).companion
     else:
         wanted = os.fspath(model or settings.model or "default")
@@ -189,6 +204,7 @@ def load_experiment(
         predict=predict,
         train_set=settings.train and placed(settings.train),
         max_failed_share=settings.max_failed_share,
+        start=start,
     )
 
 

@@ -67,6 +67,7 @@ def retrain(plan: Experiment, done: DoneSteps, cluster: Cluster) -> Training:
         summary = train(
             split.training,
             _models(plan, ".incoming"),  # the id is known only afterwards
+            from_model=plan.start and plan.start[0],
             recipe=plan.recipe,
             store=urls.join(plan.out, "store"),
             validation=split.validation,
@@ -85,6 +86,8 @@ def check_for_leaks(plan: Experiment, done: DoneSteps, cluster: Cluster) -> Spli
     for pairing in filter(None, (plan.train, plan.validation)):
         name_some("Photos without a mask, left out", pairing.without_mask)
     last, recipe = done.result("train"), plan.recipe.identity()
+    if plan.start:
+        recipe |= {"from": plan.start[1]}
     is_there = bool(last) and _is_whole(_models(plan, last["model"]))
     if not files.exists(_models(plan, CURRENT)):
         done.begin("promote")
