@@ -77,7 +77,7 @@ def compare_png(pairs):
 
 
 def around_the_model(jpeg, prediction, save):
-    return render_photo("x", "x", decode_photo(jpeg), prediction, "", output_options(save=save))
+    return render_photo({}, "x", decode_photo(jpeg), prediction, output_options(save=save))
 
 
 def measure_costs(pairs):

@@ -1,33 +1,45 @@
 """Bring an output folder up to date with a corpus: list, plan, predict, publish."""
 
+import dataclasses
+import math
+import os
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, get_args
 
 from saliency_core.errors import UsageError
+from saliency_core.inputs.entries import Entry
 from saliency_core.io import files, urls
-from saliency_core.io.lease import Lease
+from saliency_core.io.lease import Lease, Permit
 from saliency_core.io.status import RunStatus, planning, repeating, reporting
+from saliency_core.ledger.corrections import corrections_folder
 from saliency_core.ledger.database import Database
+from saliency_core.ledger.kept import Packing
 from saliency_core.ledger.ledger import Ledger
 from saliency_core.ledger.listings import list_corpus, list_outputs, remove_partials
+from saliency_core.ledger.locating import Locator, listed_urls
+from saliency_core.ledger.origins import Source
 from saliency_core.ledger.pieces import pieces_folder
 from saliency_core.ledger.planning import OnModelChange, Plan, Request
 from saliency_core.ledger.publishing import Bucket, Publisher, sealed_fingerprint, stored_buckets
 from saliency_core.models.base import Model
 from saliency_core.models.loading import SHIPPED, load_model, resolve_model
 from saliency_core.rendering.options import OutputOptions
+from saliency_core.rendering.where import check_options
 from saliency_core.reports.predict_report import write_predict_report
 from saliency_flows.cluster.children import scratch_folder
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.orchestration import flow, is_retry, task
 from saliency_flows.parameters import HERE, Compute, Location, in_form
+from saliency_flows.steps.estimate import Estimate, estimate
 from saliency_flows.steps.inputs import Images, Inputs
 from saliency_flows.steps.predicting import Predicting
 from saliency_flows.steps.summary import RunSummary
 from saliency_flows.tasks.counts import KEPT_FAILURES, Counts
+from saliency_flows.tasks.packing import PackJob
 from saliency_flows.tasks.predict import PhotosJob
 from saliency_flows.tasks.tars import SamplesJob
 
@@ -47,9 +59,16 @@ class PredictSummary(RunSummary):
     pruned: int = 0
     """Those of `absent` whose outputs were deleted."""
     asked_to_prune: bool = field(default=False, repr=False)
+    limit: int | None = None
+    estimate: Estimate | None = None
+    """What a dry run found. All else is then empty."""
 
     def describe(self) -> str:
+        if self.estimate:
+            return self.estimate.describe()
         text = super().describe()
+        if self.limit and self.computed + self.rendered + self.failed >= self.limit:
+            text += f"\nThe limit of {self.limit:,} was reached. A run without it does the rest."
         if self.absent:
             fate = "are kept" if self.asked_to_prune else "are kept; --prune deletes them"
             if self.pruned:
@@ -72,23 +91,35 @@ def predict(
     on_model_change: OnModelChange = "refuse",
     prune: bool = False,
     replace: bool = False,
+    corrections: Location | None = None,
+    root: Location | None = None,
+    limit: int | None = None,
+    dry_run: bool = False,
     report: str = "report.html",
     cluster: Compute = HERE,
 ) -> PredictSummary:
     """Predict the photos that are new, changed or failed, and update the table and the report.
 
     Args:
-        images: A photo, a folder, a glob, a list file or tar shards; or a list of paths.
+        images: A photo, a folder, a glob, a list file, tars or Parquet files; or a list of paths.
         out: The folder or URL to write to.
         model: A shipped model's name, or a trained model's folder.
         options: Which pictures to write, and how.
         on_model_change: What to do with results that another model left in the folder.
         prune: Delete the outputs of photos that have left the corpus.
         replace: Let this corpus take the place of another one in the folder.
+        corrections: A folder of masks that take the model's place.
+        root: The folder from which a list's paths start.
+        limit: Do only this many photos, spread over the corpus.
+        dry_run: Say what a run would do and cost, and write nothing.
         report: The name of the report in the folder.
     """
     started, out, options = time.monotonic(), urls.absolute(out), options or OutputOptions()
-    order = check(images, out, model, options, on_model_change, prune, replace, report, cluster)
+    masks = None if corrections is None else os.fspath(corrections)
+    asked = Request(Source(), "", options, None, on_model_change, prune, replace, masks, limit)
+    order = check(images, root, out, model, asked, report, cluster)
+    if dry_run:
+        return PredictSummary(model_id=order.method.id, estimate=try_out(order, out, cluster))
     with Lease(out) as lease, ExitStack() as scratch:
         with planning(lease) as last:
             run = _Run(order, lease, scratch, cluster, bool(last and not last.finished))
@@ -104,6 +135,7 @@ def predict(
         absent=work.steps.plan.absent,
         pruned=work.steps.plan.pruned,
         asked_to_prune=prune,
+        limit=limit,
     )
 
 
@@ -118,6 +150,32 @@ class _Order(NamedTuple):
     reported: str | None
     """The fingerprint of the results that the stored report shows."""
     buckets: dict[Bucket, str | None]
+
+    def entries(self) -> Iterator[Entry]:
+        """Corrections and the photos beside them are no inputs, though they lie in the corpus."""
+        entries = self.inputs.entries(self.method.companion)
+        if (masks := self.request.corrections) is None:
+            return entries
+        copies = urls.join(urls.parent(masks), "images") if masks.endswith("/masks") else masks
+        root = urls.join(self.inputs.source.root, "")
+        beside = urls.join(urls.parent(masks), "") != root
+        folders = (urls.join(x, "") for x in (masks, copies if beside else masks))
+        left_out = tuple(x for x in folders if x.startswith(root) and x != root)
+        return (entry for entry in entries if not entry.url.startswith(left_out))
+
+    def jobs(self, permit: Permit, made: Plan) -> tuple[PhotosJob, SamplesJob]:
+        method = self.method
+        job = (
+            self.reference,
+            method.id,
+            method.uses_backbone,
+            self.request.options,
+            permit,
+            self.inputs.source,
+            made.example(),
+            _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE,
+        )
+        return PhotosJob(*job), SamplesJob(*job)
 
 
 @dataclass
@@ -141,27 +199,42 @@ class _Work:
 @task("check")
 def check(
     images: Images,
+    root: urls.Location | None,
     out: str,
     model: urls.Location,
-    options: OutputOptions,
-    on_model_change: OnModelChange,
-    prune: bool,
-    replace: bool,
+    asked: Request,
     report: str,
     cluster: Cluster,
 ) -> _Order:
     """Refuse what is wrong before anything is written."""
-    if on_model_change not in get_args(OnModelChange):
-        raise UsageError(f"on_model_change is refuse, keep or redo, not {on_model_change}.")
+    if (policy := asked.on_model_change) not in get_args(OnModelChange):
+        raise UsageError(f"on_model_change is refuse, keep or redo, not {policy}.")
+    if asked.limit is not None and asked.limit < 1:
+        raise UsageError("The limit must be at least 1.")
     reference = resolve_model(model)
-    if options.min_confidence and reference == "hs":
-        raise UsageError("hs gives no confidence, so --min-confidence needs a trained model.")
-    inputs = Inputs(images, out, cluster.spread)
+    masks = None if asked.corrections is None else corrections_folder(asked.corrections, out)
+    inputs = Inputs(images, out, cluster.spread, None if root is None else urls.absolute(root))
     method = load_model(reference, "cpu")
+    check_options(asked.options, method.id)
     shipped = reference if reference in SHIPPED else None
-    request = Request(inputs.source, method.id, options, shipped, on_model_change, prune, replace)
+    request = dataclasses.replace(
+        asked, source=inputs.source, model=method.id, shipped_name=shipped, corrections=masks
+    )
     buckets, reported = stored_buckets(out), sealed_fingerprint(urls.join(out, report))
     return _Order(inputs, reference, method, request, report, reported, buckets)
+
+
+@task("try out")
+def try_out(order: _Order, out: str, cluster: Cluster) -> Estimate:
+    """Plan without holding the folder, and measure a few of the pending photos."""
+    with scratch_folder() as folder, closing(Database(folder)) as db:
+        ledger = Ledger(out, db)
+        list_corpus(ledger, order.entries(), order.inputs.source)
+        list_outputs(db, out, cluster.spread, tidy=False)
+        made = Plan(ledger, None, order.request)
+        for note in made.notes:
+            say(note)
+        return estimate(made, *order.jobs(Permit(out, "", 0), made), order.request.limit, cluster)
 
 
 @task("list")
@@ -172,7 +245,7 @@ def list_inputs(order: _Order, run: _Run) -> Ledger:
     db = run.scratch.enter_context(closing(Database(folder)))
     ledger = Ledger(run.lease.folder, db)
     ledger.repair(run.lease)
-    list_corpus(ledger, order.inputs.entries(order.method.companion), order.inputs.source)
+    list_corpus(ledger, order.entries(), order.inputs.source)
     list_outputs(db, ledger.out, run.cluster.spread)
     return ledger
 
@@ -205,25 +278,14 @@ def plan(ledger: Ledger, run: _Run) -> _Work:
 @task("predict")
 def predict_pending(work: _Work, run: _Run) -> _Work:
     """Split what is left into Dask tasks. Meanwhile keep `results/` close behind the ledger."""
-    order, method = run.order, run.order.method
+    order = run.order
     if is_retry():  # the workers have committed a part of the old plan
         work = plan(list_inputs(order, run), run)
-    job = (
-        order.reference,
-        method.id,
-        method.uses_backbone,
-        order.request.options,
-        run.lease.permit,
-        order.inputs.source,
-        work.steps.plan.example(),
-        _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE,
-    )
     with (
         repeating(lambda: work.steps.ledger.fold(run.lease, only_if_many=True), 1),
         repeating(work.publisher.publish, _PUBLISH_SECONDS, _PUBLISH_SHARE),
     ):
-        work.steps.photos(PhotosJob(*job))
-        work.steps.tars(SamplesJob(*job))
+        work.steps.run(*order.jobs(run.lease.permit, work.steps.plan), order.request.limit)
     return work
 
 
@@ -231,9 +293,21 @@ def predict_pending(work: _Work, run: _Run) -> _Work:
 def publish(work: _Work, run: _Run) -> None:
     """Bring the table and the report up to date, and tidy the folder."""
     order, out = run.order, run.lease.folder
+    db, root = work.steps.ledger.db, order.inputs.source.root
     if (fingerprint := work.publisher.publish()) != order.reported:
-        locate = work.publisher.locator(order.inputs.source.root)
+        locate = Locator(work.steps.ledger, work.publisher.stored_rows, listed_urls(db, root))
         write_predict_report(out, order.report, fingerprint, locate)
+    if (
+        fingerprint != order.reported
+        or run.last_run_died
+        or work.steps.counts.computed
+        or work.steps.plan.pruned
+    ):
+        packing = Packing(db, out)
+        megabytes = math.ceil(packing.bytes / 1e6)
+        written = list(run.cluster.map(PackJob(run.lease.permit), packing.packs(), megabytes))
+        run.lease.confirm()
+        packing.remove_spent(written)
     work.steps.ledger.compact(run.lease)
     files.remove_tree(pieces_folder(out))
     if run.cluster.lost_workers:

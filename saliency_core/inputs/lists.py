@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import IO
 
 from saliency_core.errors import UsageError
-from saliency_core.inputs.names import PICTURES, TARS, split_suffix
+from saliency_core.inputs.names import PICTURES, is_archive, split_suffix
 from saliency_core.io import files, urls
 
 LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".parquet")
@@ -150,4 +150,4 @@ def _path_column(header: Sequence[str]) -> int:
 
 def _names_input(cell: str) -> bool:
     suffix = split_suffix(cell)[1]
-    return suffix in PICTURES or suffix in TARS or "://" in cell
+    return suffix in PICTURES or is_archive(cell) or "://" in cell

@@ -6,14 +6,19 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from saliency_core.errors import Forbidden
 from saliency_core.inputs import names
 from saliency_core.inputs.entries import Entry
+from saliency_core.inputs.parquet_kinds import parquet_kind
 from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import Spread, batched
 
 RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
+IN_ARCHIVE = "(?i)^(.*?(?:" + "|".join(names.ARCHIVES).replace(".", r"\.") + "))/(.+)$"
+"""A sample's path, as the table has it: its archive's, and its name there."""
+_IN_ARCHIVE = re.compile(IN_ARCHIVE)
 _AT_A_TIME = 20_000
 
 
@@ -28,10 +33,26 @@ def expand_ranges(pattern: str) -> Iterator[str]:
 
 
 def named_entries(paths: Iterable[str], root: str, spread: Spread) -> Iterator[Entry]:
-    """In the list's order. A file that is named twice comes twice."""
+    """In the list's order. A file that is named twice comes twice.
+
+    A sample has its own name, and the URL, the size and the stamp of its archive.
+    """
+    archive = lru_cache(4096)(_archive)
     for batch in batched(_named(paths, root), _AT_A_TIME):
-        local = urls.is_local(batch[0][1])
-        yield from map(_entry, batch) if local else spread(_entry, batch)
+        files_named = []
+        for name, url in batch:
+            inside = _IN_ARCHIVE.match(url)
+            if inside and (found := archive(inside[1])):
+                yield Entry(name, found.url, found.size, found.stamp)
+            else:
+                files_named.append((name, url))
+        local = urls.is_local(batch[0][1]) or not files_named
+        yield from filter(None, (map if local else spread)(_entry, files_named))
+
+
+def _archive(url: str) -> listing.FileInfo | None:
+    found = _stat(url)
+    return None if found is None or found.is_dir else found
 
 
 def _named(paths: Iterable[str], root: str) -> Iterator[tuple[str, str]]:
@@ -50,7 +71,7 @@ def _named(paths: Iterable[str], root: str) -> Iterator[tuple[str, str]]:
             shown = urls.display(url).removeprefix(urls.display(inside)).split("://")[-1]
         name = names.contained(shown)
         is_sidecar = names.split_suffix(name)[1] in names.SIDECARS and not url.startswith("http")
-        if not (is_sidecar or names.is_system_file(name)):
+        if (names.is_parquet(name) or not is_sidecar) and not names.is_system_file(name):
             yield name, url
 
 
@@ -60,8 +81,10 @@ def _below(root: str, path: str) -> str:
     return urls.join(root, path)
 
 
-def _entry(named: tuple[str, str]) -> Entry:
+def _entry(named: tuple[str, str]) -> Entry | None:
     name, url = named
+    if names.is_parquet(name) and parquet_kind(url) != "pictures":
+        return None
     for spelling in _spellings(url):
         if found := _stat(spelling):
             return Entry(name, spelling, found.size, found.stamp)

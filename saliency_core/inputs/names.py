@@ -9,6 +9,7 @@ OUTPUT_FOLDERS = {
     "cutout": "cutouts",
     "crop": "crops",
     "tar": "tars",
+    "parquet": "parquet",
 }
 
 
@@ -30,6 +31,8 @@ SIDECARS = _suffixes(
     "caption cls npy npz mat log zip mov mp4 partial part crdownload tmp"
 )
 TARS = (".tar", ".tar.gz", ".tgz")
+ARCHIVES = (*TARS, ".parquet")
+"""Inputs that hold many photos."""
 
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "lost+found"}
 _SIGNATURE = re.compile(
@@ -47,6 +50,14 @@ def split_suffix(name: str) -> tuple[str, str]:
     if suffix.lower() == "gz" and stem.lower().endswith(".tar"):
         return stem[:-4], ".tar.gz"
     return stem, f".{suffix.lower()}"
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(ARCHIVES)
+
+
+def is_parquet(name: str) -> bool:
+    return name.lower().endswith(".parquet")
 
 
 def is_system_folder(name: str) -> bool:

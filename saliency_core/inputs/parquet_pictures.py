@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -68,7 +68,7 @@ class ParquetPictures:
         if kind not in (pa.binary(), pa.large_binary(), pa.binary_view()):
             return False
         # Sound, video and embeddings are stored in the same ways.
-        if declared_features(self.schema).get(field.name) == "Image":
+        if stated_features(self.schema).get(field.name, {}).get("_type") == "Image":
             return True
         if field.name.lower() in _PHOTO_COLUMNS or f".{field.name.lower()}" in READABLE:
             return True
@@ -86,11 +86,11 @@ def stored_pictures(column: pa.Array | pa.ChunkedArray) -> Iterator[StoredPictur
             yield StoredPicture(cell, None)
 
 
-def declared_features(schema: pa.Schema) -> dict[str, str | None]:
-    """What Hugging Face's `datasets` says each column is, such as "Image"."""
+def stated_features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
+    """What Hugging Face's `datasets` says each column is, such as a picture or a class."""
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: x.get("_type") for name, x in features.items() if isinstance(x, dict)}
+        return {name: x for name, x in features.items() if isinstance(x, dict)}
     return {}
 
 

@@ -1,19 +1,23 @@
 """The one gate for photos: whatever was saved, the RGB pixels that a viewer shows."""
 
+import io
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from saliency_core.errors import PictureError
+from saliency_core.errors import Forbidden, MissingFile, PictureError
 from saliency_core.inputs import colour, decoding
 from saliency_core.inputs.depth import stretched, to_eight_bits
 from saliency_core.inputs.strips import pages, strips
 from saliency_core.inputs.transparency import WHITE, Colour, choose_ground, lay_over
+from saliency_core.io import files
+
+AnyPhoto = np.ndarray | Image.Image | str | PathLike[str] | bytes | IO[bytes] | Mapping[str, Any]
 
 _DARK = 64
 """Colour of 14 bits or fewer, stored in 16, stays below this level."""
@@ -51,20 +55,44 @@ def decode_photo(data: bytes, preview: int | None = None) -> Photo:
     return _as_photo(decoding.decode(data, preview), data)
 
 
-def as_pixels(photo: np.ndarray | Image.Image | str | PathLike[str]) -> np.ndarray:
-    """RGB uint8 pixels of a local file, a Pillow picture, or a grey, RGB or RGBA array."""
+def as_photo(photo: AnyPhoto) -> Photo:
+    """From a path or URL, a file or its bytes, a Pillow picture, or a grey, RGB or RGBA array."""
     if isinstance(photo, np.ndarray):
-        return _array_pixels(photo)
+        return _array_photo(photo)
     try:
         if isinstance(photo, Image.Image):
             photo.load()
-            return _as_photo(decoding.Stored(photo, decoding.orientation_of(photo))).pixels
-        return decode_photo(Path(photo).read_bytes()).pixels
-    except OSError as error:
-        raise PictureError(f"Unreadable: {error}.") from None
+            return _as_photo(decoding.Stored(photo, decoding.orientation_of(photo)))
+        return decode_photo(_bytes_of(photo))
+    except (MissingFile, Forbidden, OSError) as error:
+        raise PictureError(f"Unreadable: {str(error).rstrip('.')}.") from None
 
 
-def _array_pixels(array: np.ndarray) -> np.ndarray:
+def as_pixels(photo: AnyPhoto) -> np.ndarray:
+    """RGB uint8 pixels of anything that `as_photo` takes."""
+    return as_photo(photo).pixels
+
+
+def _bytes_of(photo: object) -> bytes:
+    if isinstance(photo, Mapping):  # as Hugging Face stores a picture
+        photo = photo.get("bytes") or photo.get("path")
+    if isinstance(photo, str | PathLike):
+        return files.read_bytes(photo)
+    if isinstance(photo, io.TextIOBase):
+        raise PictureError("Not a picture: the file is open as text. Open it with 'rb'.")
+    data = photo.read() if hasattr(photo, "read") else photo
+    # At its end, a file has just been written, or read once already.
+    if isinstance(photo, io.IOBase) and not data and photo.seekable():
+        photo.seek(0)
+        data = photo.read()
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise PictureError(
+            f"Not a picture: expected a path, bytes, a file or an array, got {type(data).__name__}."
+        )
+    return bytes(data)
+
+
+def _array_photo(array: np.ndarray) -> Photo:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
@@ -78,8 +106,8 @@ def _array_pixels(array: np.ndarray) -> np.ndarray:
         array = array.astype(np.uint8)
     array = to_eight_bits(array)
     if array.ndim == 3 and array.shape[2] == 3:
-        return np.ascontiguousarray(array)
-    return _as_photo(decoding.Stored(Image.fromarray(array), 1)).pixels
+        return Photo(np.ascontiguousarray(array))
+    return _as_photo(decoding.Stored(Image.fromarray(array), 1))
 
 
 def _as_photo(stored: decoding.Stored, data: bytes | None = None) -> Photo:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import chain, pairwise
 from typing import Literal
 
 from saliency_core.errors import Forbidden, MissingFile, UsageError
@@ -14,6 +15,7 @@ from saliency_core.inputs import names
 from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.lists import LISTS, read_list
 from saliency_core.inputs.named_files import RANGE, expand_ranges, named_entries
+from saliency_core.inputs.parquet_kinds import parquet_kind
 from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import Spread, in_threads
 from saliency_core.io.bulk_listing import list_tree
@@ -53,7 +55,7 @@ class Corpus:
             paths = expand_ranges(self.url) if self.kind == "range" else read_list(self.url)
             entries = _marked(named_entries(paths, self.root, spread), None, out)
         else:
-            entries = _marked(_inputs(self._files(spread), spread), self.root, out)
+            entries = _marked(_inputs(_less_sidecars(self._files(spread)), spread), self.root, out)
         rest = iter(entries)
         if (first := next(rest, None)) is None:
             raise UsageError(f"There are no photos in {urls.display(self.url)}.")
@@ -79,7 +81,7 @@ class Corpus:
 
 def find_corpus(images: urls.Location, out: urls.Location | None = None) -> Corpus:
     source = urls.absolute(images)
-    if out is not None and _output_path(source, _output_folders(urls.absolute(out))):
+    if out is not None and among_outputs(source, urls.absolute(out)):
         raise UsageError(f"{urls.display(source)} is where this run writes. Choose another --out.")
     is_range, is_glob = RANGE.search(source), _WILDCARD.search(urls.display(source))
     try:
@@ -92,8 +94,7 @@ def find_corpus(images: urls.Location, out: urls.Location | None = None) -> Corp
     if found and found.is_dir:
         return Corpus("folder", source, source)
     if found:
-        kind = "list" if names.split_suffix(urls.basename(source))[1] in LISTS else "file"
-        return Corpus(kind, source, urls.parent(source))
+        return Corpus("list" if _is_list(source) else "file", source, urls.parent(source))
     if is_range:
         kind, root = "range", urls.parent(source[: source.index("{")] + "_")
     elif is_glob:
@@ -103,12 +104,39 @@ def find_corpus(images: urls.Location, out: urls.Location | None = None) -> Corp
     return Corpus(kind, source, root)
 
 
+def among_outputs(url: str, out: str) -> bool:
+    """Whether `predict` writes its pictures there."""
+    return bool(_output_path(url, _output_folders(out)))
+
+
 def list_pictures(folder: urls.Location) -> Iterator[Entry]:
     """The loose pictures below a folder, but for `predict`'s folders in it; possibly none."""
     root = urls.absolute(folder)
-    for entry in _marked(_inputs(listing.walk(root, _enters), in_threads), root, None):
+    listed = (x for x in listing.walk(root, _enters) if not names.is_parquet(x.name))
+    for entry in _marked(_inputs(listed, in_threads), root, None):
         if not (entry.is_tar or entry.output_folder):
             yield entry
+
+
+def _is_list(url: str) -> bool:
+    """Stored bytes win over any column of paths or URLs."""
+    if not names.is_parquet(name := urls.basename(url)):
+        return names.split_suffix(name)[1] in LISTS
+    if (kind := parquet_kind(url)) == "sidecar":
+        raise UsageError(
+            f"{urls.display(url)} is img2dataset's log of its downloads, and holds no pictures. "
+            "Give the tar or the folder beside it."
+        )
+    return kind == "table"
+
+
+def _less_sidecars(listed: Iterable[listing.FileInfo]) -> Iterator[listing.FileInfo]:
+    """img2dataset puts a table beside each tar. There is no need to open them all."""
+    for found, after in pairwise(chain(listed, [None])):
+        if found and not (
+            names.is_parquet(found.name) and after and after.name == f"{found.name[:-8]}.tar"
+        ):
+            yield found
 
 
 def _enters(folder: listing.FileInfo) -> bool:
@@ -119,7 +147,7 @@ def _inputs(listed: Iterable[listing.FileInfo], spread: Spread) -> Iterator[Entr
     unknown: list[Entry] = []
     for name, url, size, stamp, _, unreachable in listed:
         suffix = names.split_suffix(name)[1]
-        if suffix in names.SIDECARS or names.is_system_file(name):
+        if (suffix in names.SIDECARS and suffix != ".parquet") or names.is_system_file(name):
             continue
         entry = Entry(names.printable(name), url, size, stamp)
         if suffix in _KNOWN:
@@ -138,6 +166,8 @@ def _inputs(listed: Iterable[listing.FileInfo], spread: Spread) -> Iterator[Entr
 
 
 def _if_picture(entry: Entry) -> Entry | None:
+    if names.is_parquet(entry.name):
+        return entry if parquet_kind(entry.url) == "pictures" else None
     with suppress(MissingFile, Forbidden):
         if names.starts_like_picture(files.read_range(entry.url, 0, min(16, entry.size))):
             return entry

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from saliency_core.io import files
 from saliency_core.io.batches import batched, overlapped
@@ -18,7 +19,15 @@ from saliency_core.io.lease import Lease, state_url
 from saliency_core.io.parts import Part, from_parquet, list_parts, to_parquet, write_part
 from saliency_core.ledger.database import Database
 from saliency_core.ledger.migration import format_1_files
-from saliency_core.ledger.records import SCHEMA, Record, combined, from_row, to_table, unpack
+from saliency_core.ledger.records import (
+    SCHEMA,
+    Record,
+    combined,
+    from_row,
+    to_table,
+    unpack,
+    with_every_column,
+)
 
 _PART_ROWS = 32_768
 _FOLD_BYTES = 8 << 20
@@ -153,6 +162,9 @@ class Ledger:
         for part, data in zip(self._stored, contents, strict=True):
             if data is None:
                 self._damaged[part.kind].add(part.number)
+            elif pq.read_schema(pa.BufferReader(data)) != SCHEMA:
+                small[part.kind].append(with_every_column(from_parquet(data)))
+                self._copy(part.kind, small[part.kind], _PART_ROWS)
             elif len(data) > _SMALL_PART:
                 self._copies[part.kind].append(self.db.store(data))
             else:

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.entries import Entry
-from saliency_core.inputs.names import OUTPUT_FOLDERS, TARS, printable
+from saliency_core.inputs.named_files import IN_ARCHIVE
+from saliency_core.inputs.names import ARCHIVES, OUTPUT_FOLDERS, printable
 from saliency_core.io import files, urls
 from saliency_core.io.batches import Spread, batched, in_threads
 from saliency_core.io.bulk_listing import list_tree
@@ -19,6 +20,8 @@ from saliency_core.ledger.origins import Source
 
 SUFFIX = r"(?i)([^/])\.(tar\.gz|[^./]*)$"
 """What `split_suffix` takes off a name, after one character that it leaves."""
+ARCHIVE = "(?i)(" + "|".join(ARCHIVES).replace(".", r"\.") + ")$"
+"""The names for which `is_tar` is true. A Parquet file is worked on as a tar is."""
 
 LISTED = pa.schema(
     [
@@ -52,33 +55,35 @@ def list_corpus(ledger: Ledger, entries: Iterable[Entry], source: Source) -> Non
         others = f"listed ANTI JOIN ({written}) USING (output_folder, output_path)"
         _replace_listing(db, f"FROM {others}", folder=folder)
     if source.selection.startswith("list"):
+        _gather_samples(db, root)
         _drop_repeats(db, root)
     if not db.one("SELECT count(*) FROM listed"):
         raise UsageError(f"There are no photos in {urls.display(root)} but those that we wrote.")
 
 
-def list_outputs(db: Database, out: str, spread: Spread) -> None:
-    """Half-written files are deleted on the way."""
+def list_outputs(db: Database, out: str, spread: Spread, tidy: bool = True) -> None:
+    """With `tidy`, half-written files are deleted on the way."""
     tables = (
         pa.Table.from_arrays(list(zip(*batch, strict=True)), schema=PRESENT)
-        for batch in batched(_outputs(out, spread), _BATCH)
+        for batch in batched(_outputs(out, spread, tidy), _BATCH)
     )
     db.view("present", [db.spool(tables, PRESENT)])
 
 
 def remove_partials(out: str) -> None:
     if urls.is_local(out):
-        deque(_outputs(out, in_threads), 0)
+        deque(_outputs(out, in_threads, True), 0)
 
 
-def _outputs(out: str, spread: Spread) -> Iterator[tuple[str, int]]:
+def _outputs(out: str, spread: Spread, tidy: bool) -> Iterator[tuple[str, int]]:
     for folder in (*OUTPUT_FOLDERS.values(), STATE_FOLDER, "results"):
         for name, url, size, *_ in list_tree(urls.join(out, folder), spread):
-            if name.endswith(".partial") and files.is_partial(name.rpartition("/")[2]):
+            if tidy and name.endswith(".partial") and files.is_partial(name.rpartition("/")[2]):
                 files.remove(url)
             else:
                 yield f"{folder}/{printable(name)}", size
-    files.remove_partials(out)
+    if tidy:
+        files.remove_partials(out)
 
 
 def _as_table(entries: list[Entry], root: str) -> pa.Table:
@@ -93,9 +98,32 @@ def _as_table(entries: list[Entry], root: str) -> pa.Table:
     usual = pc.binary_join_element_wise(inside, columns[0].cast(pa.binary()), b"/")
     if urls.join(root, "x").endswith("/x"):
         columns[1] = pc.if_else(pc.equal(columns[1], usual), b"", columns[1])
-    tar = "(?i)(" + "|".join(TARS).replace(".", r"\.") + ")$"
     return pa.Table.from_arrays(
-        [*columns, pc.match_substring_regex(columns[0], tar)], schema=LISTED
+        [*columns, pc.match_substring_regex(columns[0], ARCHIVE)], schema=LISTED
+    )
+
+
+def _gather_samples(db: Database, root: str) -> None:
+    """List archives in place of their samples, and note those in the table `chosen`."""
+    is_sample = f"""regexp_matches(name, '{IN_ARCHIVE}')
+        AND regexp_matches(url::VARCHAR, '{ARCHIVE}')
+        AND NOT ends_with(url::VARCHAR, encode(name)::VARCHAR)"""
+    if not db.one(f"SELECT count(*) FROM listed WHERE {is_sample}"):
+        return
+    archive, sample = (f"regexp_extract(name, '{IN_ARCHIVE}', {number})" for number in (1, 2))
+    db.run(
+        f"""CREATE TABLE chosen AS
+        SELECT name, list(sample) AS samples, 's' || sum(hash(sample)) AS given
+        FROM (SELECT DISTINCT {archive} AS name, {sample} AS sample FROM listed WHERE {is_sample})
+        ANTI JOIN listed USING (name) GROUP BY ALL"""
+    )
+    _replace_listing(
+        db,
+        f"""SELECT * REPLACE (if(url = $inside || encode(name), ''::BLOB, url) AS url) FROM (
+            SELECT * REPLACE (if({is_sample}, {archive}, name) AS name,
+                is_tar OR {is_sample} AS is_tar)
+            FROM listed)""",
+        inside=urls.join(root, "").encode(errors="surrogateescape"),
     )
 
 

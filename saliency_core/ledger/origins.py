@@ -44,6 +44,8 @@ class History:
     format_1_selection: str = "unknown:"
     shipped: dict[str, str] = field(default_factory=dict)
     """For each model's id, the shipped name by which it was asked for."""
+    roots: dict[str, str] = field(default_factory=dict)
+    """Each origin's folder, without its secrets, so that `review` can find the photos."""
 
     @classmethod
     def read(cls, out: str) -> "History":

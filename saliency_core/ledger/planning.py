@@ -1,6 +1,6 @@
 """Which inputs `predict` must work on: the listing, less what the ledger shows to be done."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,21 +10,26 @@ import pyarrow.parquet as pq
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.entries import Entry
-from saliency_core.inputs.names import OUTPUT_FOLDERS
 from saliency_core.io import files, urls
 from saliency_core.io.batches import batched, overlapped
 from saliency_core.io.lease import Lease
+from saliency_core.ledger.corrections import list_corrections
+from saliency_core.ledger.kept import BLOCK_OF, list_blocks
 from saliency_core.ledger.ledger import Ledger
-from saliency_core.ledger.listings import SUFFIX
+from saliency_core.ledger.listings import ARCHIVE, SUFFIX
 from saliency_core.ledger.migration import SHIPPED_IN_FORMAT_1
 from saliency_core.ledger.origins import History, Source, belongs, recognise
 from saliency_core.ledger.records import ROWS_FOLDER, Record, Shard, entry_of, from_row, pack
 from saliency_core.ledger.stems import assign_stems
 from saliency_core.ledger.writer import remove_outputs
+from saliency_core.rendering.naming import asked_folders
 from saliency_core.rendering.options import OutputOptions
 
 OnModelChange = Literal["refuse", "keep", "redo"]
 RELEASE = version("saliency-flows")
+LIMITED_TARS = 16
+"""A limit is spread over so many archives, since each must be read whole."""
+_BOTH = (False, True)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Request:
     on_model_change: OnModelChange = "refuse"
     prune: bool = False
     replace: bool = False
+    corrections: str | None = None
+    limit: int | None = None
 
 
 class Workload(NamedTuple):
@@ -46,11 +53,25 @@ class Workload(NamedTuple):
     untried: int
     """Those that are more than a failure to be tried again."""
 
+    def plus(self, other: Sequence[int]) -> "Workload":
+        return Workload(*map(sum, zip(self, other, strict=True)))
+
+
+class Share(NamedTuple):
+    """The pending inputs that one job does."""
+
+    tars: bool
+    kept: bool
+    """Whether their predictions are kept, so that they should need no model."""
+
 
 class Plan:
-    """Made from the views `listed`, `present` and `records`. Any size of corpus fits."""
+    """Made from the views `listed`, `present` and `records`. Any size of corpus fits.
 
-    def __init__(self, ledger: Ledger, lease: Lease, request: Request) -> None:
+    Without a lease, it changes nothing in the folder.
+    """
+
+    def __init__(self, ledger: Ledger, lease: Lease | None, request: Request) -> None:
         self.notes: list[str] = []
         """What the user should be told."""
         self._ledger, self._db, self._request = ledger, ledger.db, request
@@ -60,13 +81,37 @@ class Plan:
         if not request.replace:
             recognise(self._db, request.source, self._history, ledger.out)
         self.pruned = self._prune(lease) if request.prune else 0
-        self._history.save(ledger.out)
+        self._history.roots[request.source.origin] = urls.display(request.source.root)
+        if lease:
+            self._history.save(ledger.out)
         self.absent = self._db.one("SELECT count(*) FROM matched WHERE entry IS NULL AND made")
         """Inputs of earlier runs that are not in the corpus now, pruned or not."""
+        self._has_given = self._find_given()
         self._find_pending(keep)
+        self._note_unused_corrections()
 
-    def shards(self, tars: bool, size: int) -> Iterator[Shard]:
-        for path in self._pending[tars]:
+    @property
+    def workload(self) -> dict[bool, Workload]:
+        """Of loose photos, and of tars."""
+        return {x: self.shares[Share(x, False)].plus(self.shares[Share(x, True)]) for x in _BOTH}
+
+    def limit_to(self, share: Share, most: int) -> None:
+        """Keep a sample that is spread over the corpus. A later run would begin with the same."""
+        if not (paths := self._pending[share]):
+            return
+        for number, path in enumerate(paths):
+            self._db.view(f"pending_{number}", [path], with_id=False)
+        everything = " UNION ALL BY NAME ".join(f"FROM pending_{n}" for n in range(len(paths)))
+        # The smallest archives first, so that what they lack can be taken from the larger.
+        order = (
+            f"if(place <= {min(most, LIMITED_TARS)}, size, NULL), place" if share.tars else "name"
+        )
+        sample = f"""SELECT *, row_number() OVER (ORDER BY tried, hash(name)) AS place
+            FROM (FROM ({everything}) ORDER BY tried, hash(name) LIMIT {most})"""
+        self._pending[share] = [self._db.export(f"FROM ({sample}) ORDER BY {order}")]
+
+    def shards(self, tars: bool, size: int, kept: bool = False) -> Iterator[Shard]:
+        for path in self._pending[Share(tars, kept)]:
             with pq.ParquetFile(path) as file:
                 for rows in file.iter_batches(size * max(1, 4096 // size), use_threads=False):
                     for start in range(0, rows.num_rows, size):
@@ -140,7 +185,7 @@ class Plan:
             )
         return True
 
-    def _prune(self, lease: Lease) -> int:
+    def _prune(self, lease: Lease | None) -> int:
         db, out = self._db, self._ledger.out
         if gaps := db.run("SELECT name FROM listed WHERE problem <> '' ORDER BY name LIMIT 1"):
             self.notes.append(f"Nothing is pruned, because {gaps[0][0]} could not be listed.")
@@ -155,6 +200,9 @@ class Plan:
                 f"{urls.display(out)} holds the outputs of another corpus, and --prune would "
                 "delete them. Leave it out, or add --replace if this corpus takes that one's place."
             )
+        if lease is None:
+            gone = f"FROM records SEMI JOIN absent USING (id) WHERE digest <> '' AND {ours}"
+            return db.one(f"SELECT count(*) {gone}", **values)
         pruned = 0
 
         def removed() -> Iterator[Record]:
@@ -171,44 +219,103 @@ class Plan:
         self._ledger.write(removed(), lease, lease.permit.run)
         return pruned
 
+    def _find_given(self) -> bool:
+        """Note the records that were made with other corrections, or of other samples."""
+        db = self._db
+        db.run("CREATE TABLE IF NOT EXISTS chosen (name VARCHAR, samples VARCHAR[], given VARCHAR)")
+        has_given = list_corrections(db, self._request.corrections) + db.one(
+            "SELECT count(*) FROM chosen"
+        )
+        records = "SELECT id, input AS name, stem, given, limited FROM records"
+        records = (
+            _with_given(records) if has_given else f"SELECT *, '' AS now_given FROM ({records})"
+        )
+        db.run(
+            f"""CREATE TABLE outdated AS SELECT id, given FROM ({records})
+            WHERE limited > 0 OR coalesce(given, '') <> now_given"""
+        )
+        return bool(has_given)
+
+    def _note_unused_corrections(self) -> None:
+        db = self._db
+        if not self._request.corrections:
+            dropped = "outdated ANTI JOIN absent USING (id) WHERE given LIKE 'c%'"
+            if count := db.one(f"SELECT count(*) FROM {dropped}"):
+                self.notes.append(
+                    f"Without --corrections, the model's masks return in {count:,} input(s)."
+                )
+            return
+        inputs = "SELECT stem, input AS name FROM records ANTI JOIN absent USING (id)"
+        if db.one("SELECT count(*) FROM matched WHERE record IS NULL"):
+            inputs += " UNION ALL SELECT stem, name FROM named"
+        count, example = db.one(
+            f"""SELECT count(DISTINCT name), min(name) FROM masks WHERE name NOT IN (
+                SELECT masks.name FROM masks JOIN ({inputs}) i ON i.stem = masks.stem
+                    AND (key <> '') = regexp_matches(i.name, '{ARCHIVE}'))"""
+        )
+        if count:
+            self.notes.append(
+                f"{count:,} correction(s), such as {example}, are named like no photo here."
+            )
+
     def _find_pending(self, keep: bool) -> None:
-        db, kinds = self._db, (*self._request.options.save, "tar")
-        folders = "|".join([*(OUTPUT_FOLDERS[kind] for kind in kinds), ROWS_FOLDER])
+        db = self._db
+        folders = "|".join([*asked_folders(self._request.options), ROWS_FOLDER])
         db.run(
             f"""CREATE TABLE incomplete AS SELECT DISTINCT id
             FROM (SELECT id, unnest(outputs).path AS path FROM records)
             ANTI JOIN (FROM present WHERE size > 0) USING (path)
             WHERE regexp_matches(path, '^({folders})/');
+            INSERT INTO incomplete SELECT id FROM outdated;
 
             CREATE VIEW decided AS SELECT *,
                 NOT coalesce(if(failed = 0, reusable AND unchanged,
                     known_bad AND (reusable OR has_error)), false) AS pending
-            FROM (SELECT *, coalesce(same_options AND ({keep} OR same_model)
-                    AND record NOT IN (FROM incomplete), false) AS reusable
+            FROM (SELECT *, {keep} OR same_model AS model_stays, coalesce(same_options
+                    AND model_stays AND record NOT IN (FROM incomplete), false) AS reusable
                 FROM matched WHERE entry IS NOT NULL)"""
         )
         self.done = self.failed = self.known_crashes = 0
         """The first two count the photos that need no work."""
-        self.workload = dict.fromkeys((False, True), Workload(0, 0, 0))
-        """Of loose photos, and of tars."""
+        self.shares = {Share(tars, kept): Workload(0, 0, 0) for tars in _BOTH for kept in _BOTH}
+        self._pending: dict[Share, list[Path]] = {share: [] for share in self.shares}
         groups = db.run(
-            """SELECT pending, is_tar, record IS NULL, count(*), sum(size),
-                count(*) FILTER (coalesce(failed, 0) = 0), sum(if(has_error, 0, succeeded)),
-                sum(failed), coalesce(sum(crashes), 0)
+            f"""SELECT pending, is_tar, record IS NULL, {_WORKLOAD},
+                sum(if(has_error, 0, succeeded)), sum(failed), coalesce(sum(crashes), 0)
             FROM decided GROUP BY ALL ORDER BY ALL"""
         )
         if any(is_new for _, _, is_new, *_ in groups):
             self._name_new_inputs()
-        self._pending: dict[bool, list[Path]] = {False: [], True: []}
+        if any(pending and not is_new for pending, _, is_new, *_ in groups):
+            self._add_known_inputs()
         for pending, tars, is_new, *workload, done, failed, crashes in groups:
-            if pending:
-                self.workload[tars] = Workload(
-                    *map(sum, zip(self.workload[tars], workload, strict=True))
-                )
-                self._pending[tars].append(db.export(_NEW if is_new else _KNOWN, tars=tars))
-                self.known_crashes += crashes
-            else:
+            if not pending:
                 self.done, self.failed = self.done + done, self.failed + failed
+                continue
+            self.known_crashes += crashes
+            if is_new:
+                self._add(Share(tars, False), workload, _NEW, tars=tars)
+
+    def _add_known_inputs(self) -> None:
+        """A changed photo nearly always has another size. If not, its worker loads the model."""
+        list_blocks(self._db, self._ledger.out)
+        self._db.run(
+            f"""CREATE TABLE known AS
+            SELECT entry, record, is_tar, d.size, d.failed, reusable, file, start,
+                coalesce({self._request.limit is None} AND file IS NOT NULL AND NOT partly_kept
+                    AND starts_with(signature, d.size || ':'), false) AS is_kept
+            FROM (FROM decided WHERE pending) d JOIN records r ON r.id = record
+            LEFT JOIN blocks ON block = if(model_stays, {BLOCK_OF}, NULL)"""
+        )
+        for tars, kept, *workload in self._db.run(
+            f"SELECT is_tar, is_kept, {_WORKLOAD} FROM known GROUP BY ALL"
+        ):
+            self._add(Share(tars, kept), workload, _KNOWN, tars=tars, kept=kept)
+
+    def _add(self, share: Share, workload: list[int], inputs: str, **values: bool) -> None:
+        self.shares[share] = self.shares[share].plus(workload)
+        inputs = _with_given(inputs) if self._has_given else inputs
+        self._pending[share].append(self._db.export(f"FROM ({inputs}) ORDER BY name", **values))
 
     def _name_new_inputs(self) -> None:
         db = self._db
@@ -230,8 +337,19 @@ class Plan:
 _ENTRY = "name, url, l.size, stamp, companion, problem"
 _VACANT = r"""hash(stem) NOT IN (
     SELECT hash(regexp_replace(path, '^[^/]*/(.*)\.[^./]*$', '\1')) FROM present)"""
-_NEW = f"""SELECT {_ENTRY}, stem, false AS reusable, vacant
-    FROM named l WHERE is_tar = $tars ORDER BY name"""
-_KNOWN = f"""SELECT {_ENTRY}, reusable, false AS vacant, r.*
-    FROM (SELECT entry, record, reusable FROM decided WHERE pending AND is_tar = $tars)
-    JOIN listed l ON l.id = entry JOIN records r ON r.id = record ORDER BY name"""
+_WORKLOAD = "count(*), sum(size), count(*) FILTER (coalesce(failed, 0) = 0)"
+_NEW = f"""SELECT {_ENTRY}, stem, false AS reusable, false AS tried, vacant
+    FROM named l WHERE is_tar = $tars"""
+_KNOWN = f"""SELECT {_ENTRY}, reusable, reusable OR error <> '' AS tried, false AS vacant,
+        file AS kept_file, start AS kept_start, r.*
+    FROM (SELECT entry, record, reusable, file, start FROM known
+        WHERE is_tar = $tars AND is_kept = $kept)
+    JOIN listed l ON l.id = entry JOIN records r ON r.id = record"""
+
+
+def _with_given(inputs: str) -> str:
+    """From rows with a name and a stem: the same, with their corrections and chosen samples."""
+    return f"""SELECT i.*, masks, samples, concat(c.given, s.given) AS now_given FROM ({inputs}) i
+        LEFT JOIN corrections c
+            ON c.stem = i.stem AND c.is_tar = regexp_matches(i.name, '{ARCHIVE}')
+        LEFT JOIN chosen s ON s.name = i.name"""

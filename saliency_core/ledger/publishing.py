@@ -6,24 +6,22 @@ An input is in one bucket only, so a reader never meets it twice while buckets a
 import re
 from collections.abc import Iterable
 from itertools import groupby
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from saliency_core.errors import MissingFile, SaliencyError, UsageError
-from saliency_core.inputs.names import TARS
+from saliency_core.errors import UsageError
+from saliency_core.inputs.names import is_archive
 from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import overlapped
 from saliency_core.io.digests import digest_of
 from saliency_core.io.lease import Lease
 from saliency_core.io.ownership import SEALED, blank_seal, inspect, sealed
-from saliency_core.io.parts import from_parquet
+from saliency_core.ledger.archive_rows import StoredRows
 from saliency_core.ledger.ledger import Ledger
-from saliency_core.ledger.records import ROWS_FOLDER, SLOT_BITS, entry_of
-from saliency_core.rendering.options import KINDS
-from saliency_core.rendering.results import SCHEMA, Locate, Row, Span, Spans, failed_row, to_table
+from saliency_core.ledger.records import ROWS_FOLDER, SLOT_BITS
+from saliency_core.rendering.results import SCHEMA, Row, failed_row, to_table
 
 BUCKET_ROWS = 65_536
 _BUCKET = re.compile(r"results(?:-(\d+)-of-(\d+))?\.parquet")
@@ -67,7 +65,7 @@ class Publisher:
         """`expected` is how many rows there will be, as far as is known."""
         self._ledger, self._lease, self._stored = ledger, lease, stored
         self._model, self._expected = model, expected
-        self._tar_rows: dict[str, Path] = {}
+        self.stored_rows = StoredRows(ledger.out, ledger.db)
         self._published = ""
 
     def publish(self) -> str:
@@ -86,66 +84,14 @@ class Publisher:
             number: f"{total} {self._model if has_failures else ''}"
             for number, total, has_failures in db.run(sums, shift=shift)
         }
-        wanted = {n: digest_of(f"{n} {count} {described.get(n)}".encode()) for n in range(count)}
+        # With the number of columns, so that all buckets gain a new one together.
+        texts = (f"{n} {count} {len(SCHEMA)} {described.get(n)}" for n in range(count))
+        wanted = dict(enumerate(digest_of(text.encode()) for text in texts))
         stale = [n for n in wanted if self._stored.get((n, count)) != wanted[n]]
         for number, table in self._tables(stale, shift):
             self._replace((number, count), table, wanted[number])
         self._published = digest_of("".join(wanted.values()).encode())
         return self._published
-
-    def locator(self, root: str) -> Locate:
-        """Finds the photos and pictures of a few rows, for the report."""
-
-        def locate(rows: list[Row]) -> dict[str, Spans]:
-            names = list({row["shard"] or row["path"] for row in rows})
-            wanted = "IN (SELECT unnest($names))"
-            db = self._ledger.db
-            listed = db.rows(f"FROM listed WHERE name {wanted}", names=names)
-            inputs = {row["name"]: entry_of(row, root).url for row in listed}
-            stored = f"SELECT input, {_ROWS_PATH} FROM records WHERE input {wanted}"
-            tars = dict(db.run(stored, names=names)) if any(row["shard"] for row in rows) else {}
-            return {
-                row["path"]: self._spans(
-                    row, inputs[row["shard"] or row["path"]], tars.get(row["shard"])
-                )
-                for row in rows
-            }
-
-        return locate
-
-    def _spans(self, row: Row, url: str, tar_rows: str | None) -> Spans:
-        out = self._ledger.out
-        if not tar_rows:
-            picture = next((row[kind] for kind in KINDS if row[kind]), None)
-            return Span(url), Span(urls.join(out, picture)) if picture else None
-        table = self._rows_of_tar(tar_rows)
-        found = table.filter(pc.equal(table["path"], row["path"])).to_pylist()[0]
-        photo, picture = (
-            None
-            if found.get(f"{what}_start") is None
-            else Span(tar, found[f"{what}_start"], found[f"{what}_size"])
-            for what, tar in (
-                ("photo", url),
-                ("picture", urls.join(out, row["output_shard"] or "")),
-            )
-        )
-        return photo, picture
-
-    def _rows_of_tar(self, path: str) -> pa.Table:
-        """The rows that were stored with an output tar. Their file is named by its hash."""
-        if path not in self._tar_rows:
-            url = urls.join(self._ledger.out, path)
-            try:
-                data = files.read_bytes(url)
-            except MissingFile:
-                data = b""
-            if digest_of(data) not in path:
-                files.remove(url)
-                raise SaliencyError(
-                    f"{urls.display(url)} was damaged. Run again to compute it afresh."
-                )
-            self._tar_rows[path] = self._ledger.db.store(data)
-        return from_parquet(self._tar_rows[path].read_bytes())
 
     def _tables(self, numbers: list[int], shift: int) -> Iterable[tuple[int, pa.Table]]:
         if not numbers:
@@ -180,10 +126,10 @@ class Publisher:
             yield plain[start:place]
             start = place + 1
             if error:
-                tar = name if name.lower().endswith(TARS) else None
+                tar = name if is_archive(name) else None
                 failed.append(failed_row(name, error, self._model, tar))
             else:
-                yield self._rows_of_tar(rows).select(SCHEMA.names)
+                yield self.stored_rows.read(rows).select(SCHEMA.names)
         yield to_table(failed)
         yield plain[start:]
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from saliency_core.inputs.entries import Entry
 from saliency_core.io import urls
 from saliency_core.io.lease import STATE_FOLDER
+from saliency_core.ledger.kept import Span
 from saliency_core.rendering import results
 
 ROWS_FOLDER = f"{STATE_FOLDER}/rows"
@@ -34,6 +35,10 @@ SCHEMA = pa.schema(
         ("succeeded", pa.int32()),
         ("failed_samples", _pairs("name", "cause")),
         ("removed", pa.bool_()),
+        # Parts that were written before these were added lack them.
+        *((name, pa.string()) for name in ("kept", "given", "shapes", "last_url")),
+        ("partly_kept", pa.bool_()),
+        ("limited", pa.int32()),
         # The rest is derived when a record is written.
         ("failed", pa.int32()),
         ("run", pa.int64()),
@@ -68,6 +73,18 @@ class Record:
     known_bad: str = ""
     """A release and a signature. While both hold, another download would fail the same way."""
     removed: bool = False
+    kept: str = ""
+    """Where its prediction lies, or the index of its samples' predictions."""
+    partly_kept: bool = False
+    """Whether some of its samples have never been asked for."""
+    given: str = ""
+    """A hash of its corrections, after a `c`, and one of the samples that a list named."""
+    shapes: str = ""
+    """The `shapes_digest` of its options."""
+    last_url: str = ""
+    """Without secrets and percent-encoded, unless it follows from the corpus's folder."""
+    limited: int = 0
+    """How many of its samples were done, if `--limit` left others undone."""
 
     @property
     def failures(self) -> list[tuple[str, str]]:
@@ -89,6 +106,13 @@ class Pending(NamedTuple):
     """Whether the record's outputs will do, should the content prove unchanged."""
     vacant: bool = False
     """Whether a listing has shown that nothing lies where its outputs go."""
+    kept: Span | None = None
+    """Its kept prediction, if that is by a model whose results may stay."""
+    corrections: Mapping[str, Entry] = {}
+    """By the key of each sample. A loose photo's has the empty key."""
+    samples: frozenset[str] | None = None
+    """The only ones that are asked for, if a list names them."""
+    given: str = ""
 
 
 def to_table(records: Iterable[Record], run: int) -> pa.Table:
@@ -116,7 +140,7 @@ def from_row(row: dict[str, Any]) -> Record:
     for output in row["outputs"]:
         outputs.setdefault(output["path"], []).append(output["digest"])
     failed = [(each["name"], each["cause"]) for each in row["failed_samples"]]
-    fields = {name: row[name] for name in Record.__dataclass_fields__}
+    fields = {name: row[name] for name in Record.__dataclass_fields__ if row[name] is not None}
     fields |= {"outputs": outputs, "failed_samples": failed}
     return Record(**fields)
 
@@ -148,8 +172,35 @@ class Shard(NamedTuple):
 
     def inputs(self, root: str) -> Iterator[Pending]:
         for row in unpack(self.rows).to_pylist():
-            record = from_row(row) if "input" in row else Record(row["name"], row["stem"])
-            yield Pending(entry_of(row, root), record, row["reusable"], row["vacant"])
+            record = from_row(row) if row.get("input") else Record(row["name"], row["stem"])
+            file, samples = row.get("kept_file"), row.get("samples")
+            yield Pending(
+                entry_of(row, root),
+                record,
+                row["reusable"],
+                row["vacant"],
+                Span.of(record.kept, file, row["kept_start"]) if file else None,
+                {mask["key"]: _mask_entry(mask) for mask in row.get("masks") or ()},
+                samples and frozenset(samples),
+                row.get("now_given") or "",
+            )
+
+
+def _mask_entry(mask: dict[str, Any]) -> Entry:
+    url = mask["url"].decode(errors="surrogateescape")
+    return Entry(mask["name"], url, mask["size"], mask["stamp"])
+
+
+def with_every_column(part: pa.Table) -> pa.Table:
+    """A part that an earlier version wrote, with nulls for what it lacks."""
+    old = pa.Table.from_struct_array(part["result"])
+    columns = results.conformed(old, results.SCHEMA).combine_chunks().columns
+    result = pa.StructArray.from_arrays(
+        [column.combine_chunks() for column in columns],
+        fields=list(results.SCHEMA),
+        mask=part["result"].is_null().combine_chunks(),
+    )
+    return results.conformed(part.drop_columns("result").append_column("result", result), SCHEMA)
 
 
 def combined(first: Outputs, second: Outputs) -> Outputs:
@@ -158,8 +209,13 @@ def combined(first: Outputs, second: Outputs) -> Outputs:
 
 def _published(record: Record) -> list[object]:
     """All that `results/` and the report show of a record."""
-    result = {key: value for key, value in (record.result or {}).items() if value is not None}
-    return [record.input, record.error, result, record.outputs]
+    result = _stated(record.result or {})
+    shapes = list(map(_stated, result.pop("shapes", ())))
+    return [record.input, record.error, result, shapes, record.outputs]
+
+
+def _stated(row: results.Row) -> results.Row:
+    return {key: value for key, value in row.items() if value is not None}
 
 
 def _hash(text: str) -> int:

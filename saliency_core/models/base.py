@@ -8,12 +8,12 @@ from os import PathLike, fspath
 from typing import Generic, TypeVar
 
 import numpy as np
-from PIL import Image
 
 from saliency_core.inputs.content import read_companion
 from saliency_core.inputs.entries import Companion
-from saliency_core.inputs.photos import as_pixels
+from saliency_core.inputs.photos import AnyPhoto, as_pixels
 from saliency_core.inputs.strips import Rows, whole
+from saliency_core.models.compact import CompactMap
 
 Kept = TypeVar("Kept")
 """What `prepare` keeps on the CPU for `finish`."""
@@ -37,6 +37,8 @@ class Prediction:
     """The map, which may be computed only as its rows are read."""
     confidence: float | None = None
     """The expected IoU of the map, or None for a method that cannot tell."""
+    compact: CompactMap | None = None
+    """What `rows` is made from."""
 
     @cached_property
     def map(self) -> np.ndarray:
@@ -68,18 +70,21 @@ class Model(ABC, Generic[Kept, Request, Deep]):
     def finish(self, pixels: np.ndarray, for_finish: Kept, deep: Deep) -> Prediction:
         """Score the regions and bring the map to the photo's size, on the CPU."""
 
-    def assess(self, photo: np.ndarray | Image.Image | str | PathLike[str]) -> Prediction:
-        """The map of one photo, with its confidence."""
-        pixels = as_pixels(photo)
+    def look_at(self, pixels: np.ndarray, source: AnyPhoto) -> Prediction:
+        """All three steps, for the pixels of `source`."""
         companion = None
-        if self.companion and isinstance(photo, str | PathLike):
-            companion = read_companion(self.companion(fspath(photo)))
+        if self.companion and isinstance(source, str | PathLike):
+            companion = read_companion(self.companion(fspath(source)))
         prepared = self.prepare(pixels, companion)
         (deep,) = self.deep([prepared.for_device])
-        found = self.finish(pixels, prepared.for_finish, deep)
-        # Whole, since the caller may change its pixels afterwards.
-        return Prediction(found.map, found.confidence)
+        return self.finish(pixels, prepared.for_finish, deep)
 
-    def predict(self, photo: np.ndarray | Image.Image | str | PathLike[str]) -> np.ndarray:
+    def assess(self, photo: AnyPhoto) -> Prediction:
+        """The map of one photo, with its confidence."""
+        found = self.look_at(as_pixels(photo), photo)
+        # Whole, since the caller may change its pixels afterwards.
+        return Prediction(found.map, found.confidence, found.compact)
+
+    def predict(self, photo: AnyPhoto) -> np.ndarray:
         """The float32 map of one photo, in 0-1."""
         return self.assess(photo).map

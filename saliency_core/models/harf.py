@@ -16,6 +16,7 @@ from saliency_core.features.messages import DeepDistances, DeepRequest, require_
 from saliency_core.features.score import score_features
 from saliency_core.models import refinement
 from saliency_core.models.base import Model, Prediction, Prepared
+from saliency_core.models.compact import CompactMap
 from saliency_core.models.extraction import Segmented, segment, segmenter_of
 from saliency_core.models.forest import Forest
 from saliency_core.models.rows import harf_rows, starting_logits
@@ -95,10 +96,10 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
     ) -> Prediction:
         settings = self.recipe.refinement
         logits = refinement.pixel_logits(segmented.tree, leaves, score, settings)
-        return Prediction(
-            refinement.full_size_rows(logits, segmented.pixels, pixels, settings),
-            refinement.expected_iou(refinement.sigmoid(logits)),
-        )
+        probability = refinement.sigmoid(logits)
+        compact = CompactMap.of(probability, settings.guided, settings.sharpness)
+        rows = compact.enlarged(pixels, segmented.pixels)
+        return Prediction(rows, refinement.expected_iou(probability), compact)
 
     def trace(self, pixels: np.ndarray, companion: bytes | None = None) -> Trace:
         prepared = self.prepare(pixels, companion)

@@ -10,10 +10,11 @@ import cv2
 import numpy as np
 
 from saliency_core.models.base import Model, Prediction, Prepared
+from saliency_core.models.compact import CompactMap
 from saliency_core.models.hs_equations import infer, local_contrast
 from saliency_core.regions.graph import region_sums
 from saliency_core.regions.layers import merge_by_scale
-from saliency_core.regions.scaling import guided_rows, shrink
+from saliency_core.regions.scaling import shrink
 from saliency_core.regions.watershed import watershed
 
 # The paper's own values.
@@ -105,9 +106,8 @@ class HierarchicalSaliency(Model[WorkingMap, None, None]):
 
     def finish(self, pixels: np.ndarray, for_finish: WorkingMap, deep: None) -> Prediction:
         saliency, working_pixels = for_finish
-        if working_pixels.shape != pixels.shape:
-            return Prediction(guided_rows(saliency, working_pixels, pixels))
-        return Prediction(saliency)
+        compact = CompactMap.of(saliency, guided=working_pixels.shape != pixels.shape)
+        return Prediction(compact.enlarged(pixels, working_pixels), None, compact)
 
     def trace(self, pixels: np.ndarray) -> HsTrace:
         """Run the method on RGB uint8 pixels and keep every step."""

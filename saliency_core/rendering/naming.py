@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain, count
 
-from saliency_core.inputs.names import OUTPUT_FOLDERS, contained, split_suffix
-from saliency_core.rendering.options import Kind, OutputOptions
+from saliency_core.inputs.names import OUTPUT_FOLDERS, contained, is_parquet, split_suffix
+from saliency_core.rendering.options import Kind, OutputOptions, Shape
 
-OUTPUT_SUFFIXES = (".png", ".jpg", ".webp", ".tar")
+OUTPUT_SUFFIXES = (".png", ".jpg", ".webp", ".tar", ".parquet")
 LONGEST_PART = 240
 """Bytes. File systems allow 255, and a stem gains a suffix and perhaps a number."""
 IGNORES_CASE = sys.platform in ("darwin", "win32")
@@ -51,13 +51,36 @@ class Stems:
         self._folders.update(map(_key, blocked_stems(stem)))
 
 
-def picture_paths(stem: str, options: OutputOptions) -> dict[Kind, str]:
-    """Each picture's path, relative to the output folder."""
-    return {kind: f"{OUTPUT_FOLDERS[kind]}/{stem}.{options.suffix(kind)}" for kind in options.save}
+def picture_path(stem: str, options: OutputOptions, kind: Kind, shape: Shape | None) -> str:
+    """A loose photo's picture, relative to the output folder. Each of several shapes has one."""
+    folder = f"{shape.label}/" if shape and len(options.shapes) > 1 else ""
+    return f"{OUTPUT_FOLDERS[kind]}/{folder}{stem}.{options.suffix(kind)}"
 
 
-def tar_path(stem: str) -> str:
-    return f"{OUTPUT_FOLDERS['tar']}/{stem}.tar"
+def field_name(options: OutputOptions, kind: Kind, shape: Shape | None) -> str:
+    """A picture's name within a sample. Every sample has the same ones."""
+    several = len(options.shapes) > 1 and not options.nearest_aspect
+    return f"{kind}_{shape.label.replace('.', '_')}" if shape and several else kind
+
+
+def field_names(options: OutputOptions) -> list[str]:
+    names = (
+        field_name(options, kind, shape if options.has_shape(kind) else None)
+        for kind in options.save
+        for shape in options.shapes
+    )
+    return list(dict.fromkeys(names))
+
+
+def archive_path(name: str, stem: str) -> str:
+    kind = "parquet" if is_parquet(name) else "tar"
+    return f"{OUTPUT_FOLDERS[kind]}/{stem}.{kind}"
+
+
+def asked_folders(options: OutputOptions) -> list[str]:
+    """Those that a run with these options writes into."""
+    kinds = (*options.save, "tar", "parquet") if options.save else ()
+    return [OUTPUT_FOLDERS[kind] for kind in kinds]
 
 
 def blocked_stems(stem: str) -> Iterator[str]:

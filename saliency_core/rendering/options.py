@@ -1,9 +1,10 @@
 """Which pictures `predict` writes, and how."""
 
 import hashlib
+import math
 import re
 from fractions import Fraction
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from PIL import ImageColor
 from pydantic import Field, field_validator, model_validator
@@ -23,19 +24,43 @@ _FIRST_OPTIONS = (
 )
 _NUMBER = r"(\d{1,6}(?:\.\d{1,20})?)"
 _ASPECT = re.compile(rf"{_NUMBER}(?:\s*[:x/×]\s*{_NUMBER})?", re.IGNORECASE)
+_BLOCK, _BLOCKS_FROM = 8, 256
+
+
+class Shape(NamedTuple):
+    name: str
+    """Such as 16:9."""
+    ratio: Fraction
+    """Width over height."""
+    size: tuple[int, int] | None
+    """The width and height that `size` gives it."""
+
+    @property
+    def label(self) -> str:
+        """For the name of a folder, a member or a column."""
+        return self.name.replace(":", "x")
 
 
 class OutputOptions(Settings):
     save: tuple[Kind, ...] = ("map",)
+    """Empty for the table alone."""
     format: Literal["png", "jpg", "webp"] | None = None
     """By default crops are JPEG and the rest PNG."""
     max_size: Annotated[int, Field(ge=1, strict=True)] | None = None
     """The longer side of every picture, at most."""
     background: str | None = None
     """The colour behind a cut-out, which is transparent without one."""
-    aspect: str = "1:1"
+    aspect: str | None = None
+    """Shapes, with commas. By default crops are square, and a trimmed cut-out has its own shape."""
     min_share: float = Field(default=0, ge=0, le=1)
     min_confidence: float = Field(default=0, ge=0, le=1)
+    nearest_aspect: bool = False
+    size: Annotated[int, Field(ge=1, le=16_000, strict=True)] | None = None
+    """Crops and trimmed cut-outs have about the square of this many pixels."""
+    trim: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The margin around a cut-out's subject, as a share of the subject's longer side."""
+    where: str | None = None
+    """SQL over a photo's row. Only photos that match get pictures."""
 
     @property
     def digest(self) -> str:
@@ -45,12 +70,42 @@ class OutputOptions(Settings):
             for name, field in type(self).model_fields.items()
             if name not in _FIRST_OPTIONS and getattr(self, name) == field.default
         }
-        return hashlib.sha256(self.model_dump_json(exclude=unused).encode()).hexdigest()[:16]
+        meant = self.model_copy(update={"aspect": "1:1"} if self._square_anyway else {})
+        return hashlib.sha256(meant.model_dump_json(exclude=unused).encode()).hexdigest()[:16]
 
     @property
-    def ratio(self) -> Fraction:
-        """The crop's width over its height."""
-        return Fraction(self.aspect.replace(":", "/"))
+    def _square_anyway(self) -> bool:
+        return self.aspect is None and self.trim is None
+
+    @property
+    def shapes(self) -> list[Shape]:
+        shapes = []
+        for name in (self.aspect or "1:1").split(","):
+            size = self.size_of(ratio := _ratio(name))
+            shapes.append(Shape(name, Fraction(*size) if size else ratio, size))
+        return shapes
+
+    @property
+    def shapes_digest(self) -> str:
+        """While it stays the same, so does all that a row measures."""
+        return hashlib.sha256(repr((self.shapes, self.nearest_aspect)).encode()).hexdigest()[:8]
+
+    def shapes_for(self, width: int, height: int) -> list[Shape]:
+        """Those that a photo gets."""
+        if not self.nearest_aspect:
+            return self.shapes
+        return [min(self.shapes, key=lambda x: abs(math.log(x.ratio * height / width)))]
+
+    def size_of(self, ratio: Fraction) -> tuple[int, int] | None:
+        """Image models want sides in whole blocks, so a `size` of whole blocks gives them."""
+        if self.size is None:
+            return None
+        step = _BLOCK if self.size % _BLOCK == 0 and self.size >= _BLOCKS_FROM else 1
+        width, height = (max(1, round(self.size * x**0.5 / step)) for x in (ratio, 1 / ratio))
+        return width * step, height * step
+
+    def has_shape(self, kind: Kind) -> bool:
+        return kind == "crop" or (kind == "cutout" and None not in (self.trim, self.aspect))
 
     def suffix(self, kind: Kind) -> str:
         if kind in ("map", "mask"):  # These are data, and JPEG would change their values.
@@ -60,11 +115,12 @@ class OutputOptions(Settings):
     @field_validator("save", mode="before")
     @classmethod
     def _read_save(cls, value: Any) -> tuple[str, ...]:
-        listed = value if isinstance(value, list | tuple) else [value]
-        words = {word.strip().lower() for item in listed for word in str(item).split(",")} - {""}
+        words = {word.lower() for word in _words(value)}
+        if words == {"none"} or value in ((), []):
+            return ()
         if not words or not words <= set(KINDS):
             given = ", ".join(sorted(words - set(KINDS))) or "an empty list"
-            raise ValueError(f"choose among {', '.join(KINDS)}, not {given}")
+            raise ValueError(f"choose none alone, or among {', '.join(KINDS)}, not {given}")
         return tuple(kind for kind in KINDS if kind in words)
 
     @field_validator("format", mode="before")
@@ -89,12 +145,19 @@ class OutputOptions(Settings):
 
     @field_validator("aspect", mode="before")
     @classmethod
-    def _read_aspect(cls, value: Any) -> str:
-        found = _ASPECT.fullmatch(str(value).strip())
-        width, height = map(Fraction, found.groups("1")) if found else (Fraction(0), Fraction(0))
-        if not width or not height:
-            raise ValueError(f"{value!r} is not a width and a height such as 16:9")
-        return "{}:{}".format(*(width / height).as_integer_ratio())
+    def _read_aspect(cls, value: Any) -> str | None:
+        if value is None:
+            return None
+        names: dict[Fraction, str] = {}
+        for word in _words(value) or [""]:
+            found = _ASPECT.fullmatch(word)
+            if not found or not all(map(Fraction, found.groups("1"))):
+                raise ValueError(f"{word!r} is not a width and a height such as 16:9")
+            name = ":".join(found.groups("1"))
+            names.setdefault(_ratio(name), name)
+        if len(names) > 1:  # as they were spelt, for they name folders
+            return ",".join(names.values())
+        return "{}:{}".format(*next(iter(names)).as_integer_ratio())
 
     @model_validator(mode="after")
     def _check_combination(self) -> "OutputOptions":
@@ -104,7 +167,23 @@ class OutputOptions(Settings):
             raise ValueError("JPEG has no transparency, so give a background or choose png or webp")
         if self.format == "jpg" and not {"cutout", "crop"} & set(self.save):
             raise ValueError("maps and masks are stored without loss, so choose png or webp")
+        if self.trim is not None and "cutout" not in self.save:
+            raise ValueError("only cut-outs are trimmed, so add cutout to save")
+        if self.size and "crop" not in self.save and self.trim is None:
+            raise ValueError("size is for crops and trimmed cut-outs; max-size shrinks the others")
+        if self.nearest_aspect and self.aspect is None:
+            raise ValueError("list the shapes to choose from in aspect, such as 1:1,4:3,3:4")
         return self
+
+
+def _words(value: Any) -> list[str]:
+    listed = value if isinstance(value, list | tuple) else [value]
+    return [word.strip() for item in listed for word in str(item).split(",") if word.strip()]
+
+
+def _ratio(name: str) -> Fraction:
+    width, height = map(Fraction, name.split(":"))
+    return width / height
 
 
 def output_options(**given: Any) -> OutputOptions:

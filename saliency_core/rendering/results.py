@@ -10,7 +10,7 @@ from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.inputs.names import OUTPUT_FOLDERS, printable
 from saliency_core.io import files, listing, urls
 from saliency_core.io.lease import state_url
-from saliency_core.rendering.options import KINDS
+from saliency_core.rendering.options import KINDS, Kind
 from saliency_core.rendering.subject import Box
 
 FORMAT_VERSION = 1
@@ -20,23 +20,31 @@ Row = dict[str, Any]
 """Columns that a row lacks are null."""
 
 
-class Span(NamedTuple):
-    """A file, or a member's place in a tar."""
+class Located(NamedTuple):
+    """What belongs to a row, as far as it can be reached. URLs are for `read_picture`."""
 
-    url: str
-    start: int | None = None
-    size: int = 0
+    stem: str
+    """What its mask is called, in `masks/` or among corrections."""
+    photo: str = ""
+    digest: str = ""
+    """Of a loose photo, when it was predicted."""
+    pictures: Mapping[Kind, str] = {}
+    kept: bytes = b""
 
-    def read(self) -> bytes:
-        if self.start is None:
-            return files.read_bytes(self.url)
-        return files.read_range(self.url, self.start, self.size)
 
+Locate = Callable[[list[Row]], Mapping[str, Located]]
+"""By each row's path."""
 
-Spans = tuple[Span | None, Span | None]
-"""Where a row's photo lies, and its first picture, as far as they can be reached directly."""
-Locate = Callable[[list[Row]], Mapping[str, Spans]]
-
+_SIDES = [(side, pa.int32()) for side in Box._fields]
+_OBJECT = pa.struct([*_SIDES, ("area", pa.int64())])
+_SHAPE = pa.struct(
+    [
+        ("aspect", pa.string()),
+        *_SIDES,
+        ("subject_share", pa.float64()),
+        *((kind, pa.string()) for kind in ("cutout", "crop")),
+    ]
+)
 SCHEMA = pa.schema(
     [
         ("path", pa.string()),
@@ -57,9 +65,19 @@ SCHEMA = pa.schema(
         ("key", pa.string()),
         ("output_shard", pa.string()),
         *((kind, pa.string()) for kind in KINDS),
+        # Rows that were stored before these were added have nulls in them.
+        ("object_boxes", pa.list_(_OBJECT)),
+        ("crop_aspect", pa.string()),
+        ("crop_subject_share", pa.float64()),
+        ("shapes", pa.list_(_SHAPE)),
+        ("corrected", pa.bool_()),
     ],
     metadata={_VERSION_KEY: str(FORMAT_VERSION).encode()},
 )
+FILE_COLUMNS = ("output_shard", *KINDS)
+"""They name what was written."""
+_PLACE_COLUMNS = ("path", "status", "error", "shard", "key", *FILE_COLUMNS)
+MEASUREMENTS = [field for field in SCHEMA if field.name not in _PLACE_COLUMNS]
 
 
 def failed_row(
@@ -75,6 +93,26 @@ def failed_row(
 
 def to_table(rows: Iterable[Row]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), SCHEMA)
+
+
+def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Stored rows with today's columns, of which those that they lack are null."""
+    columns = [
+        rows[x.name].cast(x.type) if x.name in rows.column_names else pa.nulls(len(rows), x.type)
+        for x in schema
+    ]
+    return pa.table(columns, schema=schema)
+
+
+def shown_kind(row: Row) -> Kind:
+    """Of the pictures that were written, the one that is most likely the aim."""
+    by_aim: tuple[Kind, ...] = ("cutout", "crop", "mask")
+    return next((kind for kind in by_aim if row.get(kind)), "map")
+
+
+def without_pictures(row: Row) -> Row:
+    shapes = row.get("shapes") and [x | {"cutout": None, "crop": None} for x in row["shapes"]]
+    return {key: x for key, x in row.items() if key not in FILE_COLUMNS} | {"shapes": shapes}
 
 
 def read_results(out: urls.Location) -> Iterator[pa.RecordBatch]:
@@ -109,6 +147,7 @@ def _read_file(url: str) -> Iterator[pa.RecordBatch]:
                     f"{urls.display(url)} has format {int(version)}, and this version of "
                     f"saliency-flows reads format {FORMAT_VERSION}: upgrade it."
                 )
-            yield from table.iter_batches(16_384, use_threads=False)
+            for rows in table.iter_batches(16_384, use_threads=False):
+                yield from conformed(pa.table(rows), SCHEMA).to_batches()
         except (OSError, ValueError):
             raise SaliencyError(f"{urls.display(url)} is damaged.") from None

@@ -13,6 +13,8 @@ _OBJECTS_AT_PIXELS = 1 << 20
 """Objects are told apart on a mask of about this size."""
 _SPECK = 0.02
 """A part smaller than this share of the largest is no object."""
+_CLOSE = 0.1
+"""A speck within this share of the objects' longer side may be a loose part of them."""
 _THIN = 0.05
 """A row narrower than this share of the subject's widest holds no head."""
 _HEADROOM = 0.06
@@ -27,6 +29,24 @@ class Box(NamedTuple):
     right: int
     bottom: int
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.right - self.left, self.bottom - self.top
+
+    @property
+    def part(self) -> tuple[slice, slice]:
+        """To index an array with."""
+        return np.s_[self.top : self.bottom, self.left : self.right]
+
+    def moved(self, x: int, y: int) -> "Box":
+        return Box(self.left + x, self.top + y, self.right + x, self.bottom + y)
+
+    def grown(self, margin: int) -> "Box":
+        return Box(self.left - margin, self.top - margin, self.right + margin, self.bottom + margin)
+
+    def within(self, other: "Box") -> "Box":
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -37,6 +57,10 @@ class Subject:
     """Around every salient pixel; None if there is none."""
     objects: list[Box]
     """The largest first."""
+    areas: list[int]
+    """The salient pixels of each object."""
+    extent: Box | None
+    """Around the objects and the specks close to them."""
 
     @property
     def share(self) -> float:
@@ -58,6 +82,13 @@ class Subject:
             for box in self.objects
         )
 
+    def share_in(self, crop: Box) -> float | None:
+        """Of the salient pixels, for a crop as wide or as high as the photo."""
+        if self.box is None:
+            return None
+        kept = min(self.rows[crop.part[0]].sum(), self.columns[crop.part[1]].sum())
+        return int(kept) / int(self.rows.sum())
+
 
 def binarise(saliency: np.ndarray) -> np.ndarray:
     """255 where a uint8 map is at least one half, else 0."""
@@ -72,10 +103,10 @@ def find_subject(saliency: np.ndarray) -> Subject:
         columns += cv2.reduce(salient, 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[0]
         rows[strip] = cv2.reduce(salient, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[:, 0]
     if not rows.any():
-        return Subject(columns, rows, None, [])
+        return Subject(columns, rows, None, [], [], None)
     xs, ys = np.flatnonzero(columns), np.flatnonzero(rows)
     box = Box(int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1)
-    return Subject(columns, rows, box, _objects(saliency, box))
+    return Subject(columns, rows, box, *_objects(saliency, box))
 
 
 def best_crop(subject: Subject, ratio: Fraction) -> Box:
@@ -127,28 +158,31 @@ def _around(boxes: list[Box]) -> Box:
     return Box(min(lefts), min(tops), max(rights), max(bottoms))
 
 
-def _objects(saliency: np.ndarray, box: Box) -> list[Box]:
-    inside = saliency[box.top : box.bottom, box.left : box.right]
+def _objects(saliency: np.ndarray, box: Box) -> tuple[list[Box], list[int], Box]:
+    inside = saliency[box.part]
     step = int(np.ceil(np.sqrt(inside.size / _OBJECTS_AT_PIXELS)))
-    if step > 1:
-        inside = _block_maximum(_block_maximum(inside, step).T, step).T
-    stats = cv2.connectedComponentsWithStats(binarise(inside), connectivity=8)[2][1:]
-    stats = stats[np.argsort(-stats[:, cv2.CC_STAT_AREA], kind="stable")]
-    stats = stats[stats[:, cv2.CC_STAT_AREA] >= _SPECK * stats[0, cv2.CC_STAT_AREA]]
-    return [
-        Box(
-            box.left + left * step,
-            box.top + top * step,
-            min(box.left + (left + width) * step, box.right),
-            min(box.top + (top + height) * step, box.bottom),
-        )
-        for left, top, width, height, _ in stats.tolist()
-    ]
+    counts = _block_counts(inside, step)
+    mask = (counts > 0).view(np.uint8)
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask, connectivity=8)
+    blocks = stats[1:, cv2.CC_STAT_AREA]
+    areas = np.bincount(labels.ravel(), counts.ravel())[1:] if step > 1 else blocks
+    corners = np.hstack([stats[1:, :2], stats[1:, :2] + stats[1:, 2:4]]) * step + box[:2] * 2
+    corners[:, 2:] = np.minimum(corners[:, 2:], box[2:])
+    order = np.argsort(-areas, kind="stable")
+    order = order[blocks[order] >= _SPECK * blocks.max()]
+    objects = [Box(*each) for each in corners[order].tolist()]
+    near = (around := _around(objects)).grown(round(_CLOSE * max(around.size)))
+    close = corners[((corners[:, :2] >= near[:2]) & (corners[:, 2:] <= near[2:])).all(axis=1)]
+    extent = Box(*close[:, :2].min(axis=0).tolist(), *close[:, 2:].max(axis=0).tolist())
+    return objects, areas[order].astype(int).tolist(), extent
 
 
-def _block_maximum(values: np.ndarray, step: int) -> np.ndarray:
-    result = values[::step].copy()
+def _block_counts(saliency: np.ndarray, step: int) -> np.ndarray:
+    """The salient pixels in each square of this side."""
+    if step == 1:
+        return saliency > 127
+    down = (saliency[::step] > 127).view(np.uint8)
     for offset in range(1, step):
-        rows = values[offset::step]
-        np.maximum(result[: len(rows)], rows, out=result[: len(rows)])
-    return result
+        rows = saliency[offset::step]
+        down[: len(rows)] += rows > 127
+    return np.add.reduceat(down, np.arange(0, down.shape[1], step), axis=1, dtype=np.uint16)

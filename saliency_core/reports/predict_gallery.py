@@ -1,77 +1,61 @@
-"""The few typical and doubtful results that the report shows."""
+"""The few doubtful and typical results that the report shows."""
 
 import hashlib
+import io
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from PIL import Image
 
 from saliency_core.errors import PictureError, StorageError
-from saliency_core.inputs.photos import decode_photo
-from saliency_core.rendering.options import KINDS
-from saliency_core.rendering.pictures import shrunk
-from saliency_core.rendering.results import Locate, Row, Span
+from saliency_core.inputs.archives import is_within_reach
+from saliency_core.inputs.members import read_picture
+from saliency_core.inputs.photos import Photo, decode_photo
+from saliency_core.inputs.strips import whole
+from saliency_core.rendering import kept
+from saliency_core.rendering.results import Locate, Located, Row, shown_kind
+from saliency_core.rendering.sizing import fitted, shrunk
 from saliency_core.rendering.subject import Box
-from saliency_core.reports.pages import picture_uri
+from saliency_core.reports.doubt import Lowest, doubt
+from saliency_core.reports.pages import data_uri
 
 _EACH = 12
-_SIDE = 240
+_SIDE = 640
 _MOST_PIXELS = 64_000_000
-_LOW_CONFIDENCE = 0.6
-_USUAL_SHARES = (0.01, 0.6)
-_MANY_OBJECTS = 5
 _BOX_COLOUR = (230, 159, 0)
+_CHECKS = np.array([255, 215], np.uint8)
 _UNAVAILABLE = (StorageError, PictureError)
 """A missing thumbnail is no reason to fail a run whose work is done."""
 
 
 class Gallery:
     def __init__(self) -> None:
-        self._chosen: dict[str, list[tuple[float, Row]]] = {"typical": [], "doubtful": []}
+        self._doubtful, self._typical = Lowest(_EACH), Lowest(2 * _EACH)
+        self._count = 0
 
     def consider(self, rows: pa.RecordBatch) -> None:
-        small = pc.less(pc.multiply(rows["width"], rows["height"]), _MOST_PIXELS)
-        rows = rows.filter(small)
-        doubt = _doubt(rows)
-        lots = np.array([_lot(path) for path in rows["path"].to_pylist()])
-        written = pc.equal(rows["status"], "ok").to_numpy(zero_copy_only=False)
-        self._keep("doubtful", rows, np.flatnonzero(doubt > 0), -doubt)
-        self._keep("typical", rows, np.flatnonzero((doubt <= 0) & written), lots)
+        self._count += len(rows)
+        uncorrected = rows.filter(pc.invert(rows["corrected"].fill_null(False)))
+        self._doubtful.consider(uncorrected, -doubt(uncorrected))
+        written = rows.filter(pc.equal(rows["status"], "ok"))
+        self._typical.consider(written, np.array([_lot(x) for x in written["path"].to_pylist()]))
 
     def pictures(self, locate: Locate) -> dict[str, list[dict[str, Any]]]:
         """For `typical` and `doubtful`: each row with its `thumbnails`, as (label, URI) pairs."""
-        rows = [row for chosen in self._chosen.values() for _, row in chosen]
-        spans = locate(rows) if rows else {}
-        for row in rows:
-            kind = _shown_kind(row)
-            photo, result = map(_thumbnail, spans[row["path"]])
-            shown = {"photo": photo if photo is None else _with_box(photo, row), kind: result}
-            row["thumbnails"] = [
-                (label, picture_uri(pixels))
-                for label, pixels in shown.items()
-                if pixels is not None
-            ]
-        return {name: [row for _, row in chosen] for name, chosen in self._chosen.items()}
-
-    def _keep(self, name: str, rows: pa.RecordBatch, among: np.ndarray, ranks: np.ndarray) -> None:
-        best = among[np.argsort(ranks[among], kind="stable")[:_EACH]]
-        found = zip(ranks[best].tolist(), rows.take(best).to_pylist(), strict=True)
-        self._chosen[name] = sorted([*self._chosen[name], *found], key=lambda item: item[0])[:_EACH]
-
-
-def _doubt(rows: pa.RecordBatch) -> np.ndarray:
-    """Above 0 for a doubtful result. Without a confidence, an odd subject is the only sign."""
-    confidence, share, objects = (
-        rows[column].to_numpy(zero_copy_only=False)
-        for column in ("confidence", "salient_share", "objects")
-    )
-    low, high = _USUAL_SHARES
-    scattered = (objects - _MANY_OBJECTS + 1) / (objects + 1)
-    odd = np.maximum.reduce([1 - share / low, (share - high) / (1 - high), scattered])
-    return np.where(np.isnan(confidence), odd, 1 - confidence / _LOW_CONFIDENCE)
+        doubtful = self._doubtful.rows[: (self._count + 1) // 2]
+        shown = {row["path"] for row in doubtful}
+        typical = [row for row in self._typical.rows if row["path"] not in shown][:_EACH]
+        places = locate(doubtful + typical) if doubtful + typical else {}
+        for row in doubtful + typical:
+            place = places.get(row["path"])
+            small = place and row["width"] * row["height"] < _MOST_PIXELS
+            row["thumbnails"] = _thumbnails(row, place) if place and small else []
+        return {"doubtful": doubtful, "typical": typical}
 
 
 def _lot(path: str) -> int:
@@ -79,15 +63,49 @@ def _lot(path: str) -> int:
     return int.from_bytes(hashlib.blake2s(path.encode(), digest_size=6).digest())
 
 
-def _shown_kind(row: Row) -> str:
-    return next((kind for kind in KINDS if row[kind]), "map")
+def _thumbnails(row: Row, place: Located) -> list[tuple[str, str]]:
+    """The photo, and the picture that was asked for. Without one, what the model saw."""
+    photo = _preview(place.photo)
+    shown = {"photo": photo and _with_box(shrunk(photo.pixels, _SIDE), row)}
+    kind = shown_kind(dict.fromkeys(place.pictures, True))
+    if picture := _preview(place.pictures.get(kind)):
+        shown[kind] = _on_checks(picture)
+    elif prediction := kept.from_bytes(place.kept):
+        shown["map"] = _small_map(prediction, row)
+    return [
+        (label, _uri(pixels)) for label, pixels in shown.items() if isinstance(pixels, np.ndarray)
+    ]
 
 
-def _thumbnail(span: Span | None) -> np.ndarray | None:
+def _uri(pixels: np.ndarray) -> str:
+    """JPEG, since WebP would take a second over these."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=75)
+    return data_uri(file.getvalue(), "image/jpeg")
+
+
+def _preview(url: str | None) -> Photo | None:
     with suppress(*_UNAVAILABLE):
-        if span:
-            return shrunk(decode_photo(span.read(), preview=_SIDE).pixels, _SIDE)
+        if url and is_within_reach(url):
+            return decode_photo(read_picture(url), preview=_SIDE)
     return None
+
+
+def _on_checks(picture: Photo) -> np.ndarray:
+    pixels = shrunk(picture.pixels, _SIDE)
+    if picture.alpha is None:
+        return pixels
+    clear = 1 - shrunk(picture.alpha, _SIDE)[..., None] / np.float32(255)
+    ys, xs = (np.arange(side) // 16 for side in pixels.shape[:2])
+    checks = _CHECKS[(ys[:, None] + xs) % 2][..., None]
+    return cv2.convertScaleAbs(pixels + clear * (checks - np.array(picture.ground, np.float32)))
+
+
+def _small_map(prediction: kept.KeptPrediction, row: Row) -> np.ndarray:
+    width, height = fitted((row["width"], row["height"]), _SIDE)
+    left, top, right, bottom = (x * width // row["width"] for x in prediction.padding)
+    inside = np.empty((height - top - bottom, width - left - right, 0))
+    levels = whole(replace(prediction.compact, guided=False).enlarged(inside))
+    return np.pad(cv2.convertScaleAbs(levels, alpha=255), [(top, bottom), (left, right)])
 
 
 def _with_box(thumbnail: np.ndarray, row: Row) -> np.ndarray:
@@ -95,4 +113,5 @@ def _with_box(thumbnail: np.ndarray, row: Row) -> np.ndarray:
         return thumbnail
     scale = max(thumbnail.shape[:2]) / max(row["width"], row["height"])
     left, top, right, bottom = (round(row[f"bbox_{side}"] * scale) for side in Box._fields)
-    return cv2.rectangle(thumbnail.copy(), (left, top), (right - 1, bottom - 1), _BOX_COLOUR, 2)
+    line = max(2, max(thumbnail.shape[:2]) // 120)
+    return cv2.rectangle(thumbnail.copy(), (left, top), (right - 1, bottom - 1), _BOX_COLOUR, line)

@@ -276,7 +276,8 @@ def test_deleted_and_emptied_outputs_are_written_again(run, out, assert_fresh):
     (out / "maps/001.png").write_bytes(b"")
     (out / "report.html").unlink()
     shutil.rmtree(out / "results")
-    assert counts(run()) == (2, 2, 0)
+    summary = run()
+    assert (counts(summary), summary.rendered) == ((0, 2, 0), 2)
     assert (out / "report.html").is_file()
     assert_fresh()
 
@@ -398,7 +399,7 @@ def test_a_tar_is_the_unit_of_recomputation(run, out, tmp_path, assert_fresh):
     assert counts(run(shards, prune=True)) == (1, 3, 0)
     assert identities(out)["tars/0.tar"] == before["tars/0.tar"]
     with tarfile.open(fileobj=io.BytesIO(outputs(out)["tars/1.tar"])) as tar:
-        assert tar.getnames() == ["k.map.png", "k.txt"]
+        assert tar.getnames() == ["k.map.png", "k.txt", "k.json"]
     assert len(list((out / ".saliency/rows").iterdir())) == 2
     assert_fresh(images=shards)
 
@@ -419,7 +420,8 @@ def test_a_failed_sample_redoes_its_tar_only_once_it_can_be_read(
         assert run(shards).failures == [("a.tar/001.jpg", "Unsupported format.")]
         before, again = identities(out), run(shards)
         assert (counts(again), again.known_failed, identities(out)) == ((0, 2, 1), 1, before)
-    assert counts(run(shards)) == (3, 0, 0)
+    summary = run(shards)
+    assert (counts(summary), summary.rendered) == ((1, 0, 0), 2)
     assert_fresh(images=shards)
 
 
@@ -440,7 +442,7 @@ def test_damaged_rows_of_a_tar_never_reach_the_table(run, corpus, out, assert_fr
     put(corpus, {"new.jpg": photo(10)})
     with pytest.raises(SaliencyError, match="Run again"):
         run()
-    assert counts(run()) == (2, 5, 0)
+    assert run().rendered == 2
     assert_fresh()
 
 

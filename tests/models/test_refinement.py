@@ -2,20 +2,27 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from saliency_core.inputs.strips import whole
-from saliency_core.models.refinement import expected_iou, full_size_rows
-from saliency_core.recipes.recipe import RefinementSettings
+from saliency_core.models.compact import CompactMap
+from saliency_core.models.refinement import expected_iou
 
 
 @given(st.floats(1, 4), st.integers(0, 99))
 def test_sharpening_multiplies_logits_and_stretches_nothing(sharpness, seed):
-    logits = np.random.default_rng(seed).normal(-2, 1, (5, 7)).astype(np.float32)
-    pixels = np.zeros((5, 7, 3), np.uint8)
-    settings = RefinementSettings(guided=False, detail=0, sharpness=sharpness)
-    found = whole(full_size_rows(logits, pixels, pixels, settings))
-    np.testing.assert_allclose(found, expit(sharpness * logits), atol=1e-3)
+    levels = np.random.default_rng(seed).integers(0, 100, (5, 7), np.uint8)
+    found = whole(CompactMap(levels, 255, False, sharpness).enlarged(np.zeros((5, 7, 3), np.uint8)))
+    np.testing.assert_allclose(found, expit(sharpness * logit(levels / 255)), atol=1e-3)
+
+
+def test_a_busy_map_gets_coarser_steps_to_stay_small():
+    ys, xs = np.mgrid[:300, :400]
+    smooth, busy = (expit(4 * np.sin(xs / n + np.sin(ys / n)) * np.cos(ys / n)) for n in (200, 20))
+    kept = [CompactMap.of(probability, True, 2) for probability in (smooth, busy)]
+    assert kept[0].steps > kept[1].steps
+    assert max(len(each.compressed) for each in kept) < 10_000
+    assert np.abs(kept[0].levels / kept[0].steps - smooth).max() < 0.017
 
 
 def test_confidence_is_the_mean_iou_with_masks_drawn_from_the_map():

@@ -1,5 +1,6 @@
 import io
 import json
+from collections import namedtuple
 from fractions import Fraction
 
 import cv2
@@ -14,15 +15,17 @@ from scipy import ndimage
 from pictures import disc, members_of, opened, padded_sample, saved, scene, tar_of
 from saliency_core.errors import PictureError, UsageError
 from saliency_core.inputs.photos import Photo, decode_photo
-from saliency_core.inputs.tars import read_samples
+from saliency_core.inputs.tar_index import index_tar
+from saliency_core.inputs.tars import samples_of
 from saliency_core.models.base import Prediction
 from saliency_core.rendering import encoding, subject
 from saliency_core.rendering.cutout import cut_out
 from saliency_core.rendering.options import output_options
 from saliency_core.rendering.pictures import render_photo
-from saliency_core.rendering.results import SCHEMA
-from saliency_core.rendering.tars import TarOutput
+from saliency_core.rendering.results import SCHEMA, failed_row
+from saliency_core.rendering.tars import TarWriter, render_sample
 
+Made = namedtuple("Made", "row files")
 EVERYTHING = "map,mask,cutout,crop"
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
@@ -30,7 +33,8 @@ PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 def render(saliency, photo=None, confidence=None, **options):
     photo = photo or Photo(np.asarray(scene(*saliency.shape[::-1])), PROFILE)
     prediction = Prediction(saliency.astype(np.float32), confidence)
-    return render_photo("a/x.jpg", "a/x", photo, prediction, "m", output_options(**options))
+    known = {"path": "a/x.jpg", "model": "m"}
+    return Made(*render_photo(known, "a/x", photo, prediction, output_options(**options))[:2])
 
 
 def blocks(width, height, *boxes):
@@ -56,6 +60,14 @@ def test_a_row_worked_by_hand():
         **{"centroid_x": pytest.approx(85 / 3), "centroid_y": pytest.approx(70 / 3)},
         **{"bbox_left": 10, "bbox_top": 10, "bbox_right": 50, "bbox_bottom": 40},
         **{"crop_left": 5, "crop_top": 0, "crop_right": 55, "crop_bottom": 50},
+        **{"crop_aspect": "1:1", "crop_subject_share": 1, "corrected": False},
+        "object_boxes": [
+            {"left": 10, "top": 10, "right": 30, "bottom": 30, "area": 400},
+            {"left": 40, "top": 20, "right": 50, "bottom": 40, "area": 200},
+        ],
+        "shapes": [
+            {"aspect": "1:1", "left": 5, "top": 0, "right": 55, "bottom": 50, "subject_share": 1}
+        ],
         "map": "maps/a/x.png",
     }
     assert list(files) == ["maps/a/x.png"]
@@ -80,6 +92,7 @@ def test_a_speck_is_no_object_and_touches_no_border(scale):
     assert box(speck, "bbox") == (0, 0, 90 * scale, 40 * scale)
     second = row_of((60, 10, 90, 40), (5, 40, 15, 50))
     assert (second["objects"], second["touches_border"]) == (2, True)
+    assert [each["area"] for each in second["object_boxes"]] == [900 * scale**2, 100 * scale**2]
 
 
 @given(arrays(bool, st.tuples(st.integers(1, 7), st.integers(1, 7))))
@@ -107,6 +120,9 @@ def test_a_crop_is_the_largest_and_keeps_a_subject_that_fits(size, parts, ratio)
     assert width == size[0] or height == size[1]
     assert min(abs(width - height * ratio), abs(height - width / ratio)) < 1
     most = np.lib.stride_tricks.sliding_window_view(mask, (height, width)).sum(axis=(2, 3)).max()
+    if mask.any():
+        kept = found.share_in(subject.Box(left, top, right, bottom))
+        assert kept == pytest.approx(mask[top:bottom, left:right].sum() / mask.sum())
     if most == mask.sum():
         assert mask[top:bottom, left:right].sum() == most
 
@@ -276,6 +292,11 @@ def test_options_that_mean_the_same_have_one_digest():
         ({"aspect": "wide"}, "16:9"),
         ({"max_size": 0}, "max_size"),
         ({"min_share": 5}, "min_share"),
+        ({"save": "none,map"}, "none alone"),
+        ({"aspect": "1:1,wide"}, "'wide'"),
+        ({"trim": 0.1}, "add cutout"),
+        ({"size": 512, "save": "cutout"}, "max-size"),
+        ({"nearest_aspect": True}, "list the shapes"),
     ],
 )
 def test_wrong_options_say_why(given, message):
@@ -285,16 +306,20 @@ def test_wrong_options_say_why(given, message):
 
 def through_tar(members, **options):
     """Predict everything that is not white, which shows any padding that was left on."""
-    file, rows = io.BytesIO(), []
-    with TarOutput(file, "in/0.tar", "in/0", "m", output_options(**options)) as tar:
-        for sample in read_samples(io.BytesIO(tar_of(members))):
-            try:
-                photo = sample.decode()
-            except PictureError as error:
-                rows.append(tar.fail(sample, error))
-            else:
-                saliency = (photo.pixels.min(axis=2) < 250).astype(np.float32)
-                rows.append(tar.add(sample, photo, Prediction(saliency)))
+    file, rows, data = io.BytesIO(), [], tar_of(members)
+    tar = TarWriter(file)
+    for group in index_tar(io.BytesIO(data)).groups:
+        (sample,) = samples_of(group, lambda start, size: data[start : start + size])
+        try:
+            photo = sample.decode()
+        except PictureError as error:
+            rows.append(failed_row(sample.name, error, "m"))
+            continue
+        found = Prediction((photo.pixels.min(axis=2) < 250).astype(np.float32))
+        row, files, _ = render_sample({}, sample, photo, found, output_options(**options))
+        tar.add(row, files)
+        rows.append(row)
+    tar.close()
     return rows, file.getvalue()
 
 
@@ -308,15 +333,13 @@ def test_a_tar_keeps_keys_and_captions_and_only_whole_samples():
     rows, data = through_tar(members, save="mask,crop", min_share=0.1)
     written = members_of(data)
     assert list(written) == ["a.mask.png", "a.crop.jpg", "a.json", "a.txt", "a.input.mask.png"]
-    assert [written[name] for name in ("a.json", "a.txt", "a.input.mask.png")] == [
-        members[name] for name in ("a.json", "a.txt", "a.mask.png")
+    assert [written["a.txt"], written["a.input.mask.png"]] == [
+        members["a.txt"],
+        members["a.mask.png"],
     ]
-    assert [(row["path"], row["shard"], row["key"], row["status"]) for row in rows] == [
-        ("in/0.tar/a.jpg", "in/0.tar", "a", "ok"),
-        ("in/0.tar/b.jpg", "in/0.tar", "b", "failed"),
-        ("in/0.tar/c.jpg", "in/0.tar", "c", "filtered"),
-    ]
-    assert (rows[0]["output_shard"], rows[0]["crop"]) == ("tars/in/0.tar", "a.crop.jpg")
+    assert written["a.json"].startswith(members["a.json"][:-1])
+    assert [row["status"] for row in rows] == ["ok", "failed", "filtered"]
+    assert rows[0]["crop"] == "a.crop.jpg"
     assert through_tar(members, save="mask,crop", min_share=0.1)[1] == data
 
 
@@ -330,3 +353,74 @@ def test_a_padded_sample_is_measured_inside_and_drawn_to_match_its_file():
     assert (row["width"], row["height"], row["salient_share"]) == (128, 128, 1)
     assert (box(row, "bbox"), box(row, "crop")) == ((0, 32, 128, 96), (32, 32, 96, 96))
     assert (row["centroid_x"], row["centroid_y"]) == (64, 64)
+
+
+@pytest.mark.parametrize(
+    ("document", "member", "others"),
+    [
+        (None, "a.json", {}),
+        (b" { } \n", "a.json", {}),
+        ('\ufeff{"é": 1.10}\n'.encode(), "a.json", {"é": 1.1}),
+        (b'{"saliency": 3}', "a.json", {"input_saliency": 3}),
+        (b"[1]", "a.saliency.json", {}),
+        (b"{no json", "a.saliency.json", {}),
+    ],
+)
+def test_a_samples_json_gains_one_key_and_loses_nothing(document, member, others):
+    members = {"a.png": saved(scene())} | ({"a.json": document} if document else {})
+    (row,), data = through_tar(members, save="crop", aspect="1:1,2:1", size=40)
+    written = members_of(data)
+    found = json.loads(written[member])
+    ours = found.pop("saliency")
+    assert found == others
+    assert ours["salient_share"] == row["salient_share"]
+    assert list(ours["pictures"]) == ["crop_1x1", "crop_2x1"]
+    for field, size in ours["pictures"].items():
+        assert opened(written[f"a.{field}.jpg"]).size == (size["width"], size["height"])
+    assert member == "a.json" or written["a.json"] == document
+
+
+@pytest.mark.parametrize(
+    ("options", "size", "subject_box"),
+    [
+        ({"trim": 0}, (80, 40), (0, 0, 80, 40)),
+        ({"trim": 0.1}, (96, 56), (8, 8, 88, 48)),
+        ({"trim": 0.1, "aspect": "1:1"}, (96, 96), (8, 28, 88, 68)),
+        ({"trim": 0.1, "aspect": "1:1", "max_size": 48}, (48, 48), (4, 14, 44, 34)),
+        ({"trim": 0.125, "aspect": "1:1", "size": 1000}, (1000, 1000), (100, 300, 900, 700)),
+        ({"trim": 0, "size": 100}, (141, 71), (0, 0, 141, 71)),
+    ],
+)
+@pytest.mark.parametrize("left", [0, 50], ids=["at the border", "inside"])
+def test_a_trimmed_cutout_is_centred_and_leaves_a_far_speck_out(options, size, subject_box, left):
+    saliency = blocks(200, 100, (left, 10, left + 80, 50), (195, 95, 197, 97))
+    (picture,) = map(opened, render(saliency, save="cutout", **options).files.values())
+    assert picture.size == size
+    found = picture.getchannel("A").point(lambda level: 255 * (level > 127)).getbbox()
+    assert np.abs(np.subtract(found, subject_box)).max() <= 1
+
+
+def test_trimming_keeps_the_photos_pixels_and_a_loose_part_close_by():
+    saliency = blocks(200, 100, (50, 10, 130, 50), (132, 20, 134, 22))
+    (cutout,) = map(array, render(saliency, save="cutout", trim=0).files.values())
+    assert cutout.shape == (40, 84, 4)
+    assert np.array_equal(cutout[5:35, 5:75, :3], np.asarray(scene(200, 100))[15:45, 55:125])
+
+
+@pytest.mark.parametrize(
+    ("photo", "name", "size"),
+    [
+        ((300, 160), "16x9", (680, 384)),
+        ((90, 100), "1x1", (512, 512)),
+        ((60, 99), "2x3", (416, 624)),
+    ],
+)
+def test_each_photo_falls_into_its_nearest_bucket(photo, name, size):
+    options = {"aspect": ["1:1,16:9", "2:3"], "nearest_aspect": True, "size": 512}
+    row, files = render(blocks(*photo, (9, 9, 40, 40)), save="crop", **options)
+    assert {path: opened(data).size for path, data in files.items()} == {
+        f"crops/{name}/a/x.jpg": size
+    }
+    left, top, right, bottom = box(row, "crop")
+    assert (right - left) / (bottom - top) == pytest.approx(size[0] / size[1], rel=0.01)
+    assert row["crop_aspect"] == name.replace("x", ":")

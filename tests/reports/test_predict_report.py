@@ -10,12 +10,12 @@ from saliency_core.inputs.photos import Photo
 from saliency_core.models.base import Prediction
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.pictures import render_photo
-from saliency_core.rendering.results import Span, failed_row, to_table
+from saliency_core.rendering.results import Located, failed_row, to_table
 from saliency_core.reports.predict_report import predict_report
 
 PREDICTION = Prediction(disc().astype(np.float32), 0.9)
-ROW, FILES = render_photo(
-    "x.png", "x", Photo(np.asarray(scene())), PREDICTION, "m", OutputOptions()
+ROW, FILES, _ = render_photo(
+    {"path": "x.png", "model": "m"}, "x", Photo(np.asarray(scene())), PREDICTION, OutputOptions()
 )
 
 
@@ -26,14 +26,25 @@ def report(folder, rows, version=b"1"):
     pq.write_table(table, folder / "results" / "results.parquet")
 
     def locate(rows):
-        photo = Span(str(folder / "photo.png"))
-        return {row["path"]: (photo, row["map"] and Span(str(folder / row["map"]))) for row in rows}
+        maps = {row["path"]: {"map": str(folder / row["map"])} for row in rows if row["map"]}
+        photo = str(folder / "photo.png")
+        return {row["path"]: Located("", photo, "", maps.get(row["path"], {})) for row in rows}
 
     return predict_report(folder, locate).decode()
 
 
 def cards(page):
     return dict(re.findall(r'class="card" id="(\w+)"><b>([\d,]+)<', page))
+
+
+def doubtful(page):
+    return re.findall(r"<figcaption>(\w+)", page.split("<h2>Doubtful")[1].split("<h2>")[0])
+
+
+def test_the_least_confident_are_shown_however_confident_they_are(tmp_path):
+    rows = [ROW | {"path": f"p{n}", "confidence": 0.99 - n / 1000} for n in range(54)]
+    rows[53]["corrected"] = True
+    assert doubtful(report(tmp_path, rows)) == [f"p{n}" for n in range(52, 40, -1)]
 
 
 def test_a_large_run_gives_right_counts_in_a_small_page(tmp_path):
@@ -61,7 +72,7 @@ def test_without_confidence_odd_subjects_are_doubtful(tmp_path):
     oddities = {"fine": {}, "tiny": {"salient_share": 0.0}, "scattered": {"objects": 9}}
     rows = [ROW | {"path": name, "confidence": None} | odd for name, odd in oddities.items()]
     page = report(tmp_path, rows)
-    assert re.findall(r"<figcaption>(\w+)", page.split("<h2>Doubtful")[1]) == ["tiny", "scattered"]
+    assert doubtful(page) == ["tiny", "scattered"]
     assert "<h3>Confidence" not in page
 
 

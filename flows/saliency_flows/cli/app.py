@@ -18,6 +18,7 @@ from saliency_flows.mode import run_directly
 
 COMMANDS = (
     "predict",
+    "review",
     "extract",
     "train",
     "evaluate",

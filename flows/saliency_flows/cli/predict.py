@@ -13,9 +13,11 @@ from saliency_flows.cli.options import (
     run_stage,
 )
 
+_WRITING = "What to write"
+
 
 def _picture(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="What to write")
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=_WRITING)
 
 
 def _rerun(*names: str, text: str) -> Any:
@@ -26,7 +28,8 @@ def command(
     images: Annotated[
         str,
         typer.Argument(
-            metavar="IMAGES", help="A photo, a folder, a glob, a list or tar shards; or its URL."
+            metavar="IMAGES",
+            help="A photo, a folder, a glob, a list, tars or Parquet files; or its URL.",
         ),
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder or URL to write to.")],
@@ -35,7 +38,9 @@ def command(
     ] = "default",
     save: Annotated[
         list[str] | None,
-        _picture("KINDS", "Any of map, mask, cutout and crop, with commas. By default, map."),
+        _picture(
+            "KINDS", "Any of map, mask, cutout and crop, with commas; or none. By default, map."
+        ),
     ] = None,
     format: Annotated[
         str | None, _picture("png|jpg|webp", "By default crops are JPEG, and the rest PNG.")
@@ -46,13 +51,55 @@ def command(
     background: Annotated[
         str | None, _picture("COLOUR", "Put cut-outs on a colour, such as white or '#e0e0e0'.")
     ] = None,
-    aspect: Annotated[str, _picture("W:H", "The shape of crops.")] = "1:1",
+    aspect: Annotated[
+        list[str] | None,
+        _picture(
+            "W:H",
+            "The shapes of crops and trimmed cut-outs, with commas. Crops are 1:1 by default.",
+        ),
+    ] = None,
+    nearest_aspect: Annotated[
+        bool,
+        typer.Option(
+            "--nearest-aspect",
+            help="Of those shapes, only the one nearest to the photo's.",
+            rich_help_panel=_WRITING,
+        ),
+    ] = False,
+    size: Annotated[
+        int | None,
+        _picture("N", "Give crops and trimmed cut-outs one size a shape, of about N² pixels."),
+    ] = None,
+    trim: Annotated[
+        float | None,
+        _picture("MARGIN", "Trim cut-outs to the subject, with a margin such as 0.05."),
+    ] = None,
+    where: Annotated[
+        str | None,
+        _picture("SQL", "Write pictures only for rows that match, such as 'objects = 1'."),
+    ] = None,
     min_share: Annotated[
         float, _picture("0-1", "Write no pictures where the subject covers less of the photo.")
     ] = 0,
     min_confidence: Annotated[
         float, _picture("0-1", "Write no pictures where the model is less sure.")
     ] = 0,
+    corrections: Annotated[
+        str | None, _picture("DIR", "Masks that take the model's place, as review lays them out.")
+    ] = None,
+    root: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FOLDER", help="Where a list's paths start. By default, in its own folder."
+        ),
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Do only N photos, spread over the corpus."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what a run would do and cost, and write nothing.")
+    ] = False,
     on_model_change: Annotated[
         Literal["refuse", "keep", "redo"],
         _rerun(text="What to do with results that another model left in DIR."),
@@ -79,6 +126,10 @@ def command(
         max_size=max_size,
         background=background,
         aspect=aspect,
+        nearest_aspect=nearest_aspect,
+        size=size,
+        trim=trim,
+        where=where,
         min_share=min_share,
         min_confidence=min_confidence,
     )
@@ -91,10 +142,16 @@ def command(
         on_model_change=on_model_change,
         prune=prune,
         replace=replace,
+        corrections=corrections,
+        root=root,
+        limit=limit,
+        dry_run=dry_run,
         workers=workers,
         cluster=cluster,
         device=device,
     )
     say(summary.describe())
+    if dry_run:
+        return
     say(f"Report: {urls.display(urls.join(out, 'report.html'))}")
     exit_if_failed(summary.failures, summary.failed)

@@ -22,28 +22,33 @@ class RunSummary:
     failures: list[tuple[str, str]] = field(default_factory=list)
     """Names and causes, new ones first."""
     seconds: float = 0
+    rendered: int = 0
+    """Made from a kept prediction or a correction, without the model."""
 
     @classmethod
     def of(cls, counts: Counts, started: float, **more: object) -> Self:
         return cls(
             counts.computed,
             counts.replaced,
-            counts.done - counts.computed,
+            counts.done - counts.computed - counts.rendered,
             counts.failed,
             counts.known_failed,
             [(name, cause) for _, name, cause in sorted(counts.failures)],
             time.monotonic() - started,
+            counts.rendered,
             **more,
         )
 
     @property
     def total(self) -> int:
-        return self.computed + self.reused + self.failed
+        return self.computed + self.rendered + self.reused + self.failed
 
     def describe(self) -> str:
         computed, failed = f"{self.computed:,} computed", f"{self.failed:,} failed"
         if self.replaced:
             computed += f" ({self.computed - self.replaced:,} added, {self.replaced:,} replaced)"
+        if self.rendered:
+            computed += f", {self.rendered:,} made without the model"
         if self.failed:
             failed += f" ({self.failed - self.known_failed:,} new, {self.known_failed:,} known)"
         return (

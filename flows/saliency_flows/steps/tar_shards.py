@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from saliency_core.ledger.pieces import Piece
+from saliency_core.ledger.planning import LIMITED_TARS
 from saliency_core.ledger.records import Shard
 from saliency_flows.cluster.jobs import Routed
-from saliency_flows.tasks.tars import Join, JoinJob, Opened, OpenJob, Predicted, Tar, TarBatch
+from saliency_flows.tasks.joining import Join, JoinJob
+from saliency_flows.tasks.tars import Opened, OpenJob, Predicted, Tar, TarBatch
 
 _BATCHES_ON_A_COPY = 2
 _WORTH_SHARING = 8
@@ -27,6 +29,9 @@ class TarShards:
     """A tar's batches go to the worker that holds its copy, so that it is downloaded once."""
 
     def __init__(self, tars: Iterator[Shard], total: int, job: OpenJob, workers: int) -> None:
+        self.allowed = job.most
+        """How many more samples a limit allows."""
+        self._sharing = min(total, LIMITED_TARS, job.most or 0)
         self._tars, self._unopened, self._job, self._workers = tars, total, job, workers
         self._few = total < workers
         self._opening = 0
@@ -39,6 +44,10 @@ class TarShards:
     def opened(self, opened: Opened | None) -> None:
         """None for a tar that needs no more work."""
         self._opening -= 1
+        if self.allowed is not None:
+            self.allowed -= opened.taken if opened else 0
+            self._sharing -= 1
+            self._unopened *= self.allowed > 0
         if opened:
             state = _Open(opened.tar, deque(opened.batches), list(opened.pieces))
             self._open[opened.tar.pending.entry.name] = state
@@ -62,9 +71,11 @@ class TarShards:
         busy = self._opening + sum(bool(state.waiting) for state in self._open.values())
         if busy >= self._workers:
             return None
-        if self._unopened:
+        # Under a limit, a tar's share depends on what those before it held.
+        if self._unopened and (self.allowed is None or not self._opening):
             self._unopened, self._opening = self._unopened - 1, self._opening + 1
-            return Routed(self._job, next(self._tars))
+            most = self.allowed and -(-self.allowed // max(1, self._sharing))
+            return Routed(replace(self._job, most=most), next(self._tars))
         longest = max(self._open.values(), key=lambda state: len(state.waiting), default=None)
         if longest and len(longest.waiting) >= (1 if self._few else _WORTH_SHARING):
             return self._batch(longest, "")

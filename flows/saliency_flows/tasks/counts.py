@@ -12,6 +12,7 @@ class Counts:
 
     done: int = 0
     computed: int = 0
+    rendered: int = 0
     replaced: int = 0
     failed: int = 0
     known_failed: int = 0

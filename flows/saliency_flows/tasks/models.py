@@ -17,6 +17,8 @@ from saliency_core.models.loading import load_model
 from saliency_flows.cluster.jobs import FirstStep, Item, Outcome, PhotoJob, Result, Shard
 
 _BYTES_A_TREE = 3 << 20
+_NO_STEP = ...
+"""In place of what is for the device. It is still itself on another worker."""
 
 
 @lru_cache(maxsize=2)
@@ -46,22 +48,32 @@ class ModelJob(PhotoJob[Shard, Result, Item, Kept, Outcome]):
     def companion(self, item: Item) -> bytes | None:
         return None
 
+    def known(self, item: Item, photo: Photo) -> Prediction | None:
+        """A prediction that needs no model."""
+        return None
+
     @abstractmethod
     def use(self, item: Item, photo: Photo, prediction: Prediction) -> Outcome: ...
 
     def segment(self, item: Item) -> FirstStep[Kept] | None:
         if (photo := self.photo(item)) is None:
             return None
+        if prediction := self.known(item, photo):
+            return FirstStep(Kept(photo, prediction), _NO_STEP, photo.pixels.nbytes + _BYTES_A_TREE)
         prepared = self._model().prepare(photo.pixels, self.companion(item))
         kept = Kept(photo, prepared.for_finish)
         return FirstStep(kept, prepared.for_device, photo.pixels.nbytes + _BYTES_A_TREE)
 
     def backbone(self, inputs: Sequence[Any], device: str) -> list[Any]:
-        return self._model(device).deep(inputs)
+        asked = [each for each in inputs if each is not _NO_STEP]
+        found = iter(self._model(device).deep(asked) if asked else ())
+        return [None if each is _NO_STEP else next(found) for each in inputs]
 
     def finish(self, item: Item, kept: Kept, deep: Any) -> Outcome:
-        photo = kept.photo
-        return self.use(item, photo, self._model().finish(photo.pixels, kept.for_finish, deep))
+        photo, found = kept
+        if not isinstance(found, Prediction):
+            found = self._model().finish(photo.pixels, found, deep)
+        return self.use(item, photo, found)
 
     def check(self) -> None:
         self._model()

@@ -1,9 +1,11 @@
 """What a worker does with a shard of loose photos: predict, write the pictures, and commit."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, SaliencyError
 from saliency_core.inputs.content import Content, read_photos
@@ -14,14 +16,19 @@ from saliency_core.inputs.photos import Photo
 from saliency_core.io import files, urls
 from saliency_core.io.digests import digest_of
 from saliency_core.io.lease import Permit
+from saliency_core.ledger.kept import read_spans, write_block
 from saliency_core.ledger.ledger import Commit
 from saliency_core.ledger.origins import Source
 from saliency_core.ledger.records import Outputs, Pending, Record, Shard, combined
 from saliency_core.ledger.writer import ShardWriter
 from saliency_core.models.base import Prediction
+from saliency_core.rendering import kept
+from saliency_core.rendering.naming import asked_folders
 from saliency_core.rendering.options import OutputOptions
-from saliency_core.rendering.pictures import Rendered, render_photo
-from saliency_flows.cluster.jobs import Item, Outcome, Result
+from saliency_core.rendering.pictures import render_photo
+from saliency_core.rendering.results import Row, without_pictures
+from saliency_core.rendering.where import with_status
+from saliency_flows.cluster.jobs import Item, Result
 from saliency_flows.cluster.jobs import Shard as AnyShard
 from saliency_flows.tasks.counts import Counts
 from saliency_flows.tasks.models import ModelJob
@@ -34,47 +41,116 @@ class Finished(NamedTuple):
     counts: Counts
 
 
+class Known(NamedTuple):
+    """What can take the model's place for a photo."""
+
+    prediction: bytes = b""
+    model: str = ""
+    """The id of the one that made it."""
+    correction: Content | None = None
+
+
+class Made(NamedTuple):
+    row: Row
+    files: dict[str, bytes]
+    computed: bool = False
+    """Whether the model ran."""
+    prediction: bytes = b""
+    """A new one, to be kept."""
+
+
+class Change(NamedTuple):
+    """An input's record before and after, and how many of its photos were made in which way."""
+
+    old: Record
+    new: Record
+    computed: int = 0
+    rendered: int = 0
+
+
 @dataclass(frozen=True)
-class PredictJob(ModelJob[AnyShard, Result, Item, Outcome]):
+class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
     options: OutputOptions
     permit: Permit
     source: Source
     example: Entry | None
     """An input that the driver has seen, and that every worker must be able to see."""
     seconds_per_unit: float = field()
+    label: str = "Predicting"
+    needs_model: bool = True
+    """If not, it is loaded only for a photo that proves to need it after all."""
 
-    label = "Predicting"
+    @abstractmethod
+    def at_hand(self, item: Item) -> Known: ...
+
+    @abstractmethod
+    def render(
+        self, item: Item, row: Row, photo: Photo, prediction: Prediction
+    ) -> tuple[Row, dict[str, bytes]]: ...
 
     def check(self) -> None:
         self.permit.confirm()
-        super().check()
+        if self.needs_model:
+            super().check()
         if self.example and not files.exists(self.example.url):
             raise SaliencyError(f"It cannot see {urls.display(self.example.url)}.")
+
+    def warm_up(self, device: str) -> None:
+        if self.needs_model:
+            super().warm_up(device)
+
+    def known(self, item: Item, photo: Photo) -> Prediction | None:
+        data, _, correction = self.at_hand(item)
+        if correction:
+            try:
+                if correction.problem:
+                    raise PictureError(correction.problem)
+                return kept.corrected(photo, correction.data)
+            except PictureError as error:
+                raise PictureError(f"Wrong correction: {error}") from None
+        found = kept.from_bytes(data)
+        return found.for_photo(photo) if found and found.padding == photo.padding else None
+
+    def use(self, item: Item, photo: Photo, prediction: Prediction) -> Made:
+        known, computed = self.at_hand(item), not isinstance(prediction, kept.Restored)
+        row = {"path": self.name(item), "corrected": known.correction is not None}
+        row["model"] = known.model if known.prediction and not computed else self.model_id
+        made = self.render(item, row, photo, prediction)
+        return Made(*made, computed, kept.to_bytes(prediction, photo.padding))
 
     def pending(self, shard: Shard) -> list[Pending]:
         """The records are this corpus's now. But a part of a folder takes none from the whole."""
         source, inputs = self.source, []
         for each in shard.inputs(source.root):
-            if each.record.origin != source.origin or source.selection.startswith("folder"):
-                ours = replace(each.record, origin=source.origin, selection=source.selection)
-                each = each._replace(record=ours)
-            inputs.append(each)
+            record, (name, url, *_) = each.record, each.entry
+            if record.origin != source.origin or source.selection.startswith("folder"):
+                record = replace(record, origin=source.origin, selection=source.selection)
+            url = "" if url == urls.join(source.root, name) else urls.display(url)
+            last_url = quote(url, "/:", errors="surrogateescape")
+            inputs.append(each._replace(record=replace(record, last_url=last_url)))
         return inputs
 
     def succeeded(
-        self, writer: ShardWriter, pending: Pending, digest: str, outputs: Outputs, **found: Any
+        self,
+        writer: ShardWriter,
+        pending: Pending,
+        digest: str,
+        model: str,
+        outputs: Outputs,
+        **found: Any,
     ) -> Record:
         """The new record. Older outputs go, but for kinds not asked for now that are still true."""
-        old = pending.record
-        still_true = (old.digest, old.model) == (digest, self.model_id)
-        unasked = OUTPUT_FOLDERS.keys() - {*self.options.save, "tar"}
-        folders = tuple(f"{OUTPUT_FOLDERS[kind]}/" for kind in unasked if still_true)
+        old, options = pending.record, self.options
+        still_true = (old.digest, old.model, old.given) == (digest, model, pending.given)
+        unasked = {*OUTPUT_FOLDERS.values()}.difference(asked_folders(options))
+        folders = tuple(f"{folder}/" for folder in unasked if still_true)
         older = {path: digests for path, digests in old.outputs.items() if path not in outputs}
-        kept = {path: older.pop(path) for path in [*older] if path.startswith(folders)}
+        staying = {path: older.pop(path) for path in [*older] if path.startswith(folders)}
         writer.remove(older)
-        made_by = (pending.entry.signature, digest, self.model_id, self.options.digest)
+        made_by = (pending.entry.signature, digest, model, options.digest)
+        found |= {"given": pending.given, "shapes": options.shapes_digest, "last_url": old.last_url}
         return Record(
-            old.input, old.stem, old.origin, old.selection, *made_by, kept | outputs, **found
+            old.input, old.stem, old.origin, old.selection, *made_by, staying | outputs, **found
         )
 
     def failed(
@@ -94,71 +170,117 @@ def seen_again(pending: Pending) -> Record:
     return replace(pending.record, signature=pending.entry.signature, error="")
 
 
-def finished(
-    writer: ShardWriter, changes: list[tuple[Record, Record, bool]], spent: tuple[str, ...] = ()
-) -> Finished:
-    """Commit a shard, from each input's old record, its new one, and whether it was computed."""
+def kept_is_true(pending: Pending, digest: str | None) -> bool:
+    return pending.kept is not None and digest == pending.record.digest
+
+
+def finished(writer: ShardWriter, changes: list[Change], spent: tuple[str, ...] = ()) -> Finished:
+    """Commit a shard."""
     counts = Counts()
-    for old, new, computed in changes:
-        succeeded = 0 if new.error else new.succeeded
-        counts.done += succeeded
-        counts.computed += succeeded * computed
-        counts.replaced += succeeded * (computed and bool(old.digest))
+    for old, new, computed, rendered in changes:
+        counts.done += 0 if new.error else new.succeeded
+        counts.computed += computed
+        counts.rendered += rendered
+        counts.replaced += computed * bool(old.digest and not old.partly_kept)
         known = dict(old.failures) if new.failures else {}
         for name, cause in new.failures:
             counts.fail(name, cause, name in known)
-    changed = [new for old, new, computed in changes if computed or new != old]
+    changed = [x.new for x in changes if x.computed or x.rendered or x.new != x.old]
     return Finished(writer.commit(changed, spent), counts.shortened())
 
 
 class Fetched(NamedTuple):
     pending: Pending
     content: Content
+    known: Known = Known()
+    row: Row | None = None
+    """Its new row, if that follows from its old one. The photo is then not even read."""
 
 
-class PhotosJob(PredictJob[Shard, Finished, Fetched, Rendered]):
+class PhotosJob(PredictJob[Shard, Finished, Fetched]):
     def units(self, shard: Shard, result: Finished) -> int:
         return shard.size
 
     def read(self, shard: Shard) -> Iterator[Fetched]:
-        inputs = self.pending(shard)
-        return map(Fetched, inputs, read_photos([each.entry for each in inputs]))
+        wanted = []
+        for pending in self.pending(shard):
+            if row := self._row_alone(pending):
+                yield Fetched(pending, Content(digest=pending.record.digest), row=row)
+            else:
+                wanted.append(pending)
+        predictions = read_spans(self.permit.folder, [each.kept for each in wanted])
+        masks = read_photos([mask for each in wanted for mask in each.corrections.values()])
+        contents = read_photos([each.entry for each in wanted])
+        for pending, content, prediction in zip(wanted, contents, predictions, strict=True):
+            prediction = prediction if kept_is_true(pending, content.digest) else b""
+            mask = next(masks) if pending.corrections else None
+            yield Fetched(pending, content, Known(prediction, pending.record.model, mask))
 
     def name(self, item: Fetched) -> str:
         return item.pending.entry.name
 
     def photo(self, item: Fetched) -> Photo | None:
-        pending, content = item
-        if pending.reusable and content.digest == pending.record.digest:
+        pending, content, _, row = item
+        if row or (pending.reusable and content.digest == pending.record.digest):
             return None
         return unpadded(content.decode(), lambda: _sidecar(pending.entry.url))
 
     def companion(self, item: Fetched) -> bytes | None:
         return item.content.companion
 
-    def use(self, item: Fetched, photo: Photo, prediction: Prediction) -> Rendered:
-        name, stem = self.name(item), item.pending.record.stem
-        return render_photo(name, stem, photo, prediction, self.model_id, self.options)
+    def at_hand(self, item: Fetched) -> Known:
+        return item.known
+
+    def render(
+        self, item: Fetched, row: Row, photo: Photo, prediction: Prediction
+    ) -> tuple[Row, dict[str, bytes]]:
+        return render_photo(row, item.pending.record.stem, photo, prediction, self.options)[:2]
 
     def commit(
-        self, shard: Shard, outcomes: Iterable[tuple[Fetched, Rendered | PictureError | None]]
+        self, shard: Shard, outcomes: Iterable[tuple[Fetched, Made | PictureError | None]]
     ) -> Finished:
         writer, changes = ShardWriter(self.permit, digest_of(shard.rows)), []
+        predictions = {}
         for batch in _held_together(outcomes):
-            pictures = [(each, made.files) for each, _, made in batch if isinstance(made, Rendered)]
+            pictures = [(each, made.files) for each, _, made in batch if isinstance(made, Made)]
             written = iter(writer.write(pictures))
             for pending, digest, made in batch:
-                outputs = next(written) if isinstance(made, Rendered) else made
+                old, outputs = pending.record, next(written) if isinstance(made, Made) else made
                 if isinstance(outputs, PictureError):
-                    record = self.failed(writer, pending, digest, outputs)
-                elif outputs is not None and digest and isinstance(made, Rendered):
-                    record = self.succeeded(
-                        writer, pending, digest, outputs, result=made.row, succeeded=1
+                    changes.append(Change(old, self.failed(writer, pending, digest, outputs)))
+                elif outputs is not None and digest and isinstance(made, Made):
+                    new = self.succeeded(
+                        writer,
+                        pending,
+                        digest,
+                        made.row["model"],
+                        outputs,
+                        result=made.row,
+                        succeeded=1,
                     )
+                    if made.prediction:
+                        predictions[old.input] = made.prediction
+                    elif kept_is_true(pending, digest) and new.model == old.model:
+                        new = replace(new, kept=old.kept)
+                    changes.append(Change(old, new, made.computed, not made.computed))
                 else:
-                    record = seen_again(pending)
-                changes.append((pending.record, record, isinstance(outputs, dict)))
+                    changes.append(Change(old, seen_again(pending)))
+        places = write_block(self.permit.folder, predictions)
+        for number, change in enumerate(changes):
+            if place := places.get(change.new.input):
+                changes[number] = change._replace(new=replace(change.new, kept=place))
         return finished(writer, changes)
+
+    def _row_alone(self, pending: Pending) -> Row | None:
+        """Choosing a few photos of many should not cost a look at the many."""
+        old, entry = pending.record, pending.entry
+        now = entry.signature, pending.given, self.options.shapes_digest, ""
+        if not (pending.kept and old.result and entry.stamp):
+            return None
+        if (old.signature, old.given, old.shapes, old.error) != now:
+            return None
+        row = with_status(without_pictures(old.result), self.options)
+        return None if self.options.save and row["status"] == "ok" else row
 
 
 def _sidecar(url: str) -> bytes:
@@ -170,13 +292,13 @@ def _sidecar(url: str) -> bytes:
 
 
 def _held_together(
-    outcomes: Iterable[tuple[Fetched, Rendered | PictureError | None]],
-) -> Iterator[list[tuple[Pending, str | None, Rendered | PictureError | None]]]:
+    outcomes: Iterable[tuple[Fetched, Made | PictureError | None]],
+) -> Iterator[list[tuple[Pending, str | None, Made | PictureError | None]]]:
     """Batches that share one claim and are written side by side."""
     batch, size = [], 0
-    for (pending, content), made in outcomes:
-        batch.append((pending, content.digest, made))
-        size += sum(map(len, made.files.values())) if isinstance(made, Rendered) else 0
+    for (pending, content, _, row), made in outcomes:
+        batch.append((pending, content.digest, Made(row, {}) if row else made))
+        size += sum(map(len, made.files.values())) if isinstance(made, Made) else 0
         if size > _HELD_BYTES:
             yield batch
             batch, size = [], 0

@@ -1,4 +1,4 @@
-"""What workers do with a tar: one opens it, any may predict its batches, and one joins them."""
+"""What workers do with a tar or a Parquet file: one opens it, and any may predict its batches."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -6,30 +6,34 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from saliency_core.errors import PictureError, StorageError
-from saliency_core.inputs.content import reading
+from saliency_core.inputs.archives import NO_BYTES, Archive, open_archive, placed_samples
+from saliency_core.inputs.content import read_photos, reading
+from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.photos import Photo
 from saliency_core.inputs.tar_index import Group
-from saliency_core.inputs.tars import OpenTar, ReadRange, Sample, open_tar, range_reader, samples_of
-from saliency_core.io import files, urls
+from saliency_core.inputs.tars import ReadRange, Sample, range_reader
+from saliency_core.io import urls
 from saliency_core.io.digests import digest_of
-from saliency_core.io.parts import to_parquet
-from saliency_core.ledger.pieces import (
-    Piece,
-    join_pieces,
-    pieces_folder,
-    stored_pieces,
-    write_piece,
-)
+from saliency_core.ledger.kept import Span, read_spans, sample_key, sample_spans
+from saliency_core.ledger.pieces import Piece, pieces_folder, stored_pieces, write_piece
 from saliency_core.ledger.planning import RELEASE
-from saliency_core.ledger.records import ROWS_FOLDER, Outputs, Pending, Record, Shard
+from saliency_core.ledger.records import Pending, Record, Shard
 from saliency_core.ledger.writer import IN_THE_WAY, ShardWriter
 from saliency_core.models.base import Prediction
-from saliency_core.rendering.naming import tar_path
-from saliency_core.rendering.pictures import Rendered
+from saliency_core.rendering.naming import archive_path
 from saliency_core.rendering.results import Row, failed_row
-from saliency_core.rendering.tars import as_members, member_header, render_sample
+from saliency_core.rendering.tars import render_sample
 from saliency_flows.cluster.jobs import Job, Work
-from saliency_flows.tasks.predict import Finished, PredictJob, finished, seen_again
+from saliency_flows.tasks.predict import (
+    Change,
+    Finished,
+    Known,
+    Made,
+    PredictJob,
+    finished,
+    kept_is_true,
+    seen_again,
+)
 
 _BATCH_BYTES = 64 << 20
 _BYTES_A_SAMPLE = 20_000
@@ -37,13 +41,13 @@ _COPIES_KEPT = 4
 _PASSING = ("Crash", "Out of memory", "Unexpected error", "Cannot be", IN_THE_WAY)
 """How the causes of failure start that another try, on the same bytes, may not meet."""
 
-_copies: dict[str, OpenTar] = {}
-"""By their hash: the tars of which this process holds a plain, local copy."""
+_copies: dict[str, Archive] = {}
+"""By their hash: the archives of which this process holds a plain, local copy."""
 _copies_lock = threading.Lock()
 
 
 class Tar(NamedTuple):
-    """A tar that has been opened."""
+    """An archive that has been opened."""
 
     pending: Pending
     digest: str
@@ -52,16 +56,28 @@ class Tar(NamedTuple):
     worker: str
     """The one that holds a copy of it, if it needs one."""
     groups: int
+    """Those that this run does."""
+    limited: bool = False
+    """Whether a limit leaves others undone."""
 
     @property
     def weight(self) -> float:
         return guessed_samples(1, self.pending.entry.size)
 
 
+class Chosen(NamedTuple):
+    """A group that is to be done, and what can take the model's place for its samples."""
+
+    number: int
+    group: Group
+    kept: dict[str, Span]
+
+
 class TarBatch(NamedTuple):
     tar: Tar
     first: int
-    groups: list[Group]
+    """The place of its first group among those that are chosen."""
+    groups: list[Chosen]
 
 
 class Opened(NamedTuple):
@@ -69,6 +85,8 @@ class Opened(NamedTuple):
     batches: list[TarBatch]
     pieces: list[Piece]
     """What an earlier run finished."""
+    taken: int
+    """The groups that count against a limit."""
 
 
 class Predicted(NamedTuple):
@@ -77,45 +95,53 @@ class Predicted(NamedTuple):
 
 
 class Closed(NamedTuple):
-    """A tar that needs no more work."""
+    """An archive that needs no more work."""
 
     tar: str
     weight: float
     finished: Finished
 
 
-class Join(NamedTuple):
-    tar: Tar
-    pieces: list[Piece]
-
-
 class TarSample(NamedTuple):
     tar: Tar
     group: int
     sample: Sample
+    place: str
+    known: Known
 
 
 def guessed_samples(tars: int, size: int) -> float:
     return tars + size / _BYTES_A_SAMPLE
 
 
-class SamplesJob(PredictJob[TarBatch, Predicted, TarSample, Rendered]):
+class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
     unit = "%"
 
     def units(self, shard: TarBatch, result: Predicted) -> float:
         return shard.tar.weight * len(shard.groups) / shard.tar.groups
 
     def read(self, shard: TarBatch) -> Iterator[TarSample]:
-        tar = shard.tar
+        tar, pending = shard.tar, shard.tar.pending
+        spans = [span for chosen in shard.groups for span in chosen.kept.values()]
+        predictions = dict(zip(spans, read_spans(self.permit.folder, spans), strict=True))
         try:
-            with reading(tar.pending.entry):
-                read = _reader(tar, shard.groups)
-                for number, group in enumerate(shard.groups, shard.first):
-                    yield from (
-                        TarSample(tar, number, sample) for sample in samples_of(group, read)
-                    )
+            with reading(pending.entry):
+                read = _reader(tar, [chosen.group for chosen in shard.groups])
+                for number, group, kept in shard.groups:
+                    name = pending.entry.name
+                    for sample, place in placed_samples(
+                        name, tar.digest, tar.compressed, group, read
+                    ):
+                        if pending.samples is None or sample.name in pending.samples:
+                            prediction = (
+                                predictions[kept[sample.name]] if sample.name in kept else b""
+                            )
+                            mask = pending.corrections.get(sample.key)
+                            correction = next(read_photos([mask])) if mask else None
+                            known = Known(prediction, pending.record.model, correction)
+                            yield TarSample(tar, number, sample, place, known)
         except PictureError:
-            raise _changed(tar) from None
+            raise changed(tar) from None
 
     def name(self, item: TarSample) -> str:
         return f"{item.tar.pending.entry.name}/{item.sample.name}"
@@ -123,45 +149,70 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample, Rendered]):
     def photo(self, item: TarSample) -> Photo:
         return item.sample.decode()
 
-    def use(self, item: TarSample, photo: Photo, prediction: Prediction) -> Rendered:
-        path = self.name(item)
-        return render_sample(path, item.sample, photo, prediction, self.model_id, self.options)
+    def at_hand(self, item: TarSample) -> Known:
+        return item.known
+
+    def render(
+        self, item: TarSample, row: Row, photo: Photo, prediction: Prediction
+    ) -> tuple[Row, dict[str, bytes]]:
+        row = row | {"shard": item.tar.pending.entry.name, "key": item.sample.key}
+        return render_sample(row, item.sample, photo, prediction, self.options)[:2]
 
     def commit(
-        self, shard: TarBatch, outcomes: Iterable[tuple[TarSample, Rendered | PictureError | None]]
+        self, shard: TarBatch, outcomes: Iterable[tuple[TarSample, Made | PictureError | None]]
     ) -> Predicted:
         rows: list[Row] = []
         written: set[tuple[int, str]] = set()
+        name, stem = shard.tar.pending.entry.name, shard.tar.pending.record.stem
         for item, made in outcomes:
-            tar, group, sample = item
-            name = tar.pending.entry.name
-            if not isinstance(made, Rendered):
+            if not isinstance(made, Made):
                 rows.append(
-                    failed_row(self.name(item), made or "", self.model_id, name, sample.key)
+                    failed_row(self.name(item), made or "", self.model_id, name, item.sample.key)
                 )
                 continue
-            row = made.row | {"shard": name, "key": sample.key}
-            if not tar.compressed:
-                row |= {"photo_start": sample.start, "photo_size": len(sample.data)}
+            row = made.row | {"group": item.group, "photo_at": item.place}
             # Two pictures of one sample share its caption, which is written once.
-            if contents := {x: data for x, data in made.files.items() if (group, x) not in written}:
-                written |= {(group, member) for member in contents}
-                first, size = next((member, len(data)) for member, data in contents.items())
-                row |= {"picture_start": len(member_header(first, size)), "picture_size": size}
-                row |= {
-                    "output_shard": tar_path(tar.pending.record.stem),
-                    "members": as_members(contents),
-                }
-            rows.append(row)
+            if members := [x for x in made.files.items() if (item.group, x[0]) not in written]:
+                written |= {(item.group, member) for member, _ in members}
+                row |= {"output_shard": archive_path(name, stem), "members": members}
+            rows.append(row | {"computed": made.computed, "prediction": made.prediction})
         self.permit.confirm()
         groups = range(shard.first, shard.first + len(shard.groups))
-        piece = write_piece(self.pieces_of(shard.tar), groups, rows)
-        return Predicted(shard.tar.pending.entry.name, piece)
+        return Predicted(name, write_piece(self.pieces_of(shard.tar), groups, rows))
 
     def pieces_of(self, tar: Tar) -> str:
         record = tar.pending.record
         made_from = record.input, record.stem, tar.digest, self.model_id, self.options.digest
-        return pieces_folder(self.permit.folder, *made_from)
+        kept = record.kept if kept_is_true(tar.pending, tar.digest) else ""
+        return pieces_folder(
+            self.permit.folder, *made_from, kept, tar.pending.given, str(tar.groups)
+        )
+
+    def open(self, pending: Pending, worker: str) -> tuple[Tar, list[Chosen]]:
+        """With the groups that are asked for. Raises PictureError if it cannot be opened."""
+        entry, old = pending.entry, pending.record
+        with reading(entry):
+            digest = old.digest if entry.signature == old.signature != "" else ""
+            archive = open_archive(entry.name, entry.url, digest)
+        digest, groups, damage, compressed, copy = archive.contents
+        if copy:
+            _keep(archive)
+        kept = sample_spans(
+            self.permit.folder, pending.kept if kept_is_true(pending, digest) else None
+        )
+        chosen = []
+        for number, group in enumerate(groups):
+            names = [group.key, *(member.name for member in group.members)]
+            if pending.samples is None or not pending.samples.isdisjoint(names):
+                spans = {x: kept[key] for x in names if (key := sample_key(number, x)) in kept}
+                chosen.append(Chosen(number, group, spans))
+        return Tar(pending, digest, damage, compressed, worker if copy else "", len(chosen)), chosen
+
+
+def spread_sample(chosen: list[Chosen], count: int) -> list[Chosen]:
+    """In their order. A larger sample holds every smaller one."""
+    lots = sorted(chosen, key=lambda each: digest_of(each.group.key.encode()))
+    return sorted(lots[:count], key=lambda each: each.number)
 
 
 @dataclass(frozen=True)
@@ -170,6 +221,8 @@ class OpenJob(Job[Shard, Opened | Closed]):
     batch_size: int
     least_batches: int
     """So that a few small tars still reach every worker."""
+    most: int | None = None
+    """How many more samples a limit allows."""
 
     label = "Opening"
 
@@ -181,139 +234,124 @@ class OpenJob(Job[Shard, Opened | Closed]):
     def run(self, shard: Shard, work: Work) -> Opened | Closed:
         job = self.samples
         (pending,) = job.pending(shard)
-        entry, old = pending.entry, pending.record
-        writer, digest = ShardWriter(job.permit, digest_of(shard.rows)), None
+        old, writer, digest = pending.record, ShardWriter(job.permit, digest_of(shard.rows)), None
         try:
-            if old.error.startswith(IN_THE_WAY):
-                writer.needs(pending, tar_path(old.stem), None)
-            with reading(entry):
-                opened = open_tar(
-                    entry.url, old.digest if entry.signature == old.signature != "" else ""
-                )
-            digest = opened.digest
-            if not opened.groups:
-                raise PictureError(opened.damage or "No picture: the tar holds none.")
+            if old.error.startswith(IN_THE_WAY) and job.options.save:
+                writer.needs(pending, archive_path(old.input, old.stem), None)
+            tar, chosen = job.open(pending, work.worker)
+            digest = tar.digest
+            if not chosen:
+                release(digest)
+                raise PictureError(tar.damage or nothing_found(pending))
         except PictureError as error:
-            return _commit(writer, pending, job.failed(writer, pending, digest, error))
-        holder = work.worker if opened.copy else ""
-        tar = Tar(pending, digest, opened.damage, opened.compressed, holder, len(opened.groups))
-        if opened.copy:
-            _keep(opened)
-        if pending.reusable and digest == old.digest and not self._can_do_better(tar, opened, work):
-            _drop(digest)
-            return _commit(writer, pending, seen_again(pending))
+            return close(writer, pending, job.failed(writer, pending, digest, error))
+        if pending.reusable and digest == old.digest and not self._can_do_better(tar, chosen, work):
+            release(digest)
+            return close(writer, pending, seen_again(pending))
+        # What an earlier limit did is made again, from its kept predictions, to share one output.
+        same = (old.digest, old.options, old.given) == (digest, job.options.digest, pending.given)
+        earlier = old.limited if same else 0
+        if self.most is not None and earlier + self.most < len(chosen):
+            chosen = spread_sample(chosen, earlier + self.most)
+            tar = tar._replace(groups=len(chosen), limited=True)
         pieces = stored_pieces(job.pieces_of(tar))
-        return Opened(tar, list(self._batches(tar, opened.groups, pieces)), pieces)
+        return Opened(tar, list(self._batches(tar, chosen, pieces)), pieces, len(chosen) - earlier)
 
-    def _can_do_better(self, tar: Tar, opened: OpenTar, work: Work) -> bool:
+    def _can_do_better(self, tar: Tar, chosen: list[Chosen], work: Work) -> bool:
         """Try the failed samples alone, so that one bad photo does not redo its tar every night."""
         failed = {name for name, _ in tar.pending.record.failed_samples}
-        groups = [
-            x for x in opened.groups if not failed.isdisjoint(each.name for each in x.members)
-        ]
+        groups = [x for x in chosen if not failed.isdisjoint(each.name for each in x.group.members)]
         members = (
             x for x in self.samples.read(TarBatch(tar, 0, groups)) if x.sample.name in failed
         )
-        return any(isinstance(self.samples.outcome(each, work), Rendered) for each in members)
+        return any(isinstance(self.samples.outcome(each, work), Made) for each in members)
 
-    def _batches(self, tar: Tar, groups: list[Group], pieces: list[Piece]) -> Iterator[TarBatch]:
+    def _batches(self, tar: Tar, groups: list[Chosen], pieces: list[Piece]) -> Iterator[TarBatch]:
         done = {number for piece in pieces for number in piece.groups}
         most = min(self.batch_size, -(-(len(groups) - len(done)) // self.least_batches))
         batch, size = TarBatch(tar, 0, []), 0
-        for number, group in enumerate(groups):
+        for number, chosen in enumerate(groups):
             if batch.groups and (
                 number in done or len(batch.groups) >= most or size > _BATCH_BYTES
             ):
-                yield batch
+                yield _slim(batch)
                 batch = TarBatch(tar, 0, [])
             if number not in done:
                 if not batch.groups:
                     batch, size = TarBatch(tar, number, []), 0
-                batch.groups.append(group)
-                size += sum(member.size for member in group.members)
+                batch.groups.append(chosen)
+                size += sum(member.size for member in chosen.group.members)
         if batch.groups:
-            yield batch
+            yield _slim(batch)
 
 
-@dataclass(frozen=True)
-class JoinJob(Job[Join, Closed]):
-    samples: SamplesJob
-
-    label = "Joining"
-
-    def units(self, shard: Join, result: Closed) -> float:
-        return 0
-
-    def run(self, shard: Join, work: Work) -> Closed:
-        job, (tar, pieces) = self.samples, shard
-        pending, name = tar.pending, tar.pending.entry.name
-        _drop(tar.digest)
-        writer, spent = ShardWriter(job.permit, tar.digest), tuple(x.part.url for x in pieces)
-        if urls.is_local(pending.entry.url):  # its batches were read from the original
-            now = files.stat(pending.entry.url)
-            if now and (now.size, now.stamp) != (pending.entry.size, pending.entry.stamp):
-                files.remove_all(spent)
-                raise _changed(tar)
-        outputs: Outputs = {}
-        try:
-            if not any(piece.succeeded + piece.failed for piece in pieces):
-                raise PictureError(tar.damage or "No picture: the tar holds none.")
-            with writer.stream(pending, tar_path(pending.record.stem), outputs) as file:
-                damage = [failed_row(name, tar.damage, job.model_id, name)] if tar.damage else []
-                rows = join_pieces(pieces, file, damage)
-        except PictureError as error:
-            return _commit(writer, pending, job.failed(writer, pending, tar.digest, error), spent)
-        data = to_parquet(rows)
-        path = f"{ROWS_FOLDER}/{digest_of(data)}.parquet"
-        files.write_bytes(urls.join(job.permit.folder, path), data)
-        outputs[path] = [digest_of(data)]
-        failed = [
-            (row["path"][len(name) + 1 :], row["error"])
-            for row in rows.select(["path", "error"]).drop_null().to_pylist()
-        ]
-        found = {"succeeded": rows.num_rows - len(failed), "failed_samples": failed}
-        record = job.succeeded(writer, pending, tar.digest, outputs, **found)
-        return _commit(writer, pending, record, spent, computed=True)
+def _slim(batch: TarBatch) -> TarBatch:
+    """Without the names of other batches' samples, which would travel with every one."""
+    pending = batch.tar.pending
+    groups = [chosen.group for chosen in batch.groups]
+    names = {x for key, members in groups for x in (key, *(member.name for member in members))}
+    keys = names | {name.rpartition(".")[0] for name in names}
+    masks: dict[str, Entry] = {x: pending.corrections[x] for x in keys if x in pending.corrections}
+    samples = None if pending.samples is None else pending.samples & names
+    record = replace(pending.record, failed_samples=[])
+    pending = pending._replace(record=record, corrections=masks, samples=samples)
+    return batch._replace(tar=batch.tar._replace(pending=pending))
 
 
-def _commit(
+def nothing_found(pending: Pending) -> str:
+    if pending.samples:
+        return "No such sample: it holds none of those that the list names."
+    return "No picture: it holds none."
+
+
+def close(
     writer: ShardWriter,
     pending: Pending,
     record: Record,
     spent: tuple[str, ...] = (),
-    computed: bool = False,
+    made: tuple[int, int] = (0, 0),
 ) -> Closed:
-    entry, causes = pending.entry, [cause for _, cause in record.failures]
+    """Commit an archive. `made` counts its samples that were computed, and those rendered."""
+    entry, causes = pending.entry, {cause for _, cause in record.failures}
     passing = any(cause.startswith(_PASSING) or "pip install" in cause for cause in causes)
-    lasting = causes and not passing and entry.stamp and not urls.is_local(entry.url)
+    costly = not urls.is_local(entry.url) or causes == {NO_BYTES}
+    # What else is given may be the cause, and may change while the archive does not.
+    lasting = (
+        causes and not passing and entry.stamp and costly and not (record.error and pending.given)
+    )
     record = replace(record, known_bad=f"{RELEASE}:{entry.signature}" if lasting else "")
-    done = finished(writer, [(pending.record, record, computed)], spent)
+    done = finished(writer, [Change(pending.record, record, *made)], spent)
     return Closed(entry.name, guessed_samples(1, entry.size), done)
 
 
-def _reader(tar: Tar, groups: list[Group]) -> ReadRange:
-    url = tar.pending.entry.url
-    if opened := _copies.get(tar.digest):
-        return opened.read
-    if not tar.compressed:
-        return range_reader(url, groups)
-    if (opened := open_tar(url)).digest != tar.digest:
-        raise _changed(tar)
-    _keep(opened)
-    return opened.read
+def held_copy(tar: Tar) -> Archive:
+    """This process's copy, which is made again if another worker opened the archive."""
+    if archive := _copies.get(tar.digest):
+        return archive
+    archive = open_archive(tar.pending.entry.name, tar.pending.entry.url)
+    if archive.contents.digest != tar.digest:
+        raise changed(tar)
+    _keep(archive)
+    return archive
 
 
-def _keep(opened: OpenTar) -> None:
-    with _copies_lock:
-        _copies[opened.digest] = opened
-        while len(_copies) > _COPIES_KEPT:
-            del _copies[next(iter(_copies))]
-
-
-def _drop(digest: str) -> None:
+def release(digest: str) -> None:
     with _copies_lock:
         _copies.pop(digest, None)
 
 
-def _changed(tar: Tar) -> StorageError:
+def changed(tar: Tar) -> StorageError:
     return StorageError(f"{urls.display(tar.pending.entry.url)} changed during the run. Run again.")
+
+
+def _reader(tar: Tar, groups: list[Group]) -> ReadRange:
+    if tar.compressed or tar.digest in _copies:
+        return held_copy(tar).contents.read
+    return range_reader(tar.pending.entry.url, groups)
+
+
+def _keep(archive: Archive) -> None:
+    with _copies_lock:
+        _copies[archive.contents.digest] = archive
+        while len(_copies) > _COPIES_KEPT:
+            del _copies[next(iter(_copies))]

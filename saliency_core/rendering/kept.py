@@ -1,0 +1,78 @@
+"""Predictions that need no model: one that was kept as bytes, or a mask that a person corrected."""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from saliency_core.errors import PictureError
+from saliency_core.inputs.masks import decode_mask
+from saliency_core.inputs.photos import Padding, Photo
+from saliency_core.inputs.strips import LazyRows
+from saliency_core.models.base import Prediction
+from saliency_core.models.compact import CompactMap
+from saliency_core.rendering.sizing import fitted
+
+_VERSION = 1
+_HEAD = struct.Struct("<BIIB?dd4I")
+
+
+class Restored(Prediction):
+    """No model ran for it."""
+
+
+class KeptPrediction(NamedTuple):
+    compact: CompactMap
+    confidence: float | None
+    padding: Padding
+    """What was taken off the photo before the model saw it."""
+
+    def for_photo(self, photo: Photo) -> Restored:
+        return Restored(self.compact.enlarged(photo.pixels), self.confidence)
+
+
+def to_bytes(prediction: Prediction, padding: Padding) -> bytes:
+    """Empty for a prediction that has no compact form."""
+    if (compact := prediction.compact) is None:
+        return b""
+    confidence = -1 if prediction.confidence is None else prediction.confidence
+    settings = compact.steps, compact.guided, compact.sharpness, confidence
+    head = _HEAD.pack(_VERSION, *compact.levels.shape, *settings, *padding)
+    return with_checksum(head + compact.compressed)
+
+
+def from_bytes(data: bytes) -> KeptPrediction | None:
+    """None if they are missing or damaged. The model then runs again."""
+    from imagecodecs import zstd_decode
+
+    if not (data := checked(data)) or data[0] != _VERSION:
+        return None
+    _, height, width, steps, guided, sharpness, confidence, *padding = _HEAD.unpack_from(data)
+    levels = np.frombuffer(zstd_decode(data[_HEAD.size :]), np.uint8).reshape(height, width)
+    compact = CompactMap(levels, steps, guided, sharpness)
+    return KeptPrediction(compact, None if confidence < 0 else confidence, Padding(*padding))
+
+
+def with_checksum(data: bytes) -> bytes:
+    return data + zlib.crc32(data).to_bytes(4)
+
+
+def checked(data: bytes) -> bytes:
+    """What `with_checksum` was given, or nothing."""
+    return data[:-4] if with_checksum(data[:-4]) == data else b""
+
+
+def corrected(photo: Photo, mask_file: bytes) -> Restored:
+    """The mask may have been written with `--max-size`. Raises PictureError."""
+    left, top, right, bottom = photo.padding
+    height, width = photo.pixels.shape[:2]
+    size = left + width + right, top + height + bottom
+    mask = decode_mask(mask_file)
+    if (found := (mask.shape[1], mask.shape[0])) != size:
+        if max(found) > max(size) or np.abs(np.subtract(fitted(size, max(found)), found)).max() > 1:
+            raise PictureError("it is {}×{}, and the photo is {}×{}.".format(*found, *size))
+        mask = cv2.resize(mask * np.uint8(255), size) > 127
+    mask = mask[top : top + height, left : left + width]
+    return Restored(LazyRows(mask.shape, lambda rows: mask[rows].astype(np.float32)), 1.0)
