@@ -3,7 +3,7 @@
     python benchmarks/evaluation.py MAPS MASKS
 
 Maps and masks are PNGs of the same names and sizes. Exits with 1 if a figure differs by more than
-1e-4, or if ours is less than 3 times as fast.
+1e-5, or if ours is less than 6 times as fast.
 """
 
 import argparse
@@ -21,12 +21,12 @@ from in_process import InProcess
 
 from saliency_flows.evaluate import evaluate
 
-LEAST_SPEEDUP = 3
-TOLERANCE = 1e-4
+LEAST_SPEEDUP = 6
+TOLERANCE = 1e-5
 
 
 def ours(maps, masks):
-    """All twelve figures with their bootstrap, from listing the folders on."""
+    """All sixteen figures with their bootstrap, from listing the folders on."""
     return evaluate(maps, masks, cluster=InProcess(workers=1)).evaluation.figures
 
 

@@ -1,11 +1,15 @@
 """Set finished evaluations side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from saliency_core.errors import UsageError
 from saliency_core.io import urls
 from saliency_core.reports.comparison import USUAL_FIGURES, Comparison
-from saliency_core.reports.evaluation_files import Folder, read_evaluation, write_comparison
+from saliency_core.reports.escaping import one_line
+from saliency_core.reports.evaluation import Evaluation
+from saliency_core.reports.evaluation_files import evaluation_folder, read_evaluation
+from saliency_flows.cluster.handle import Cluster
+from saliency_flows.steps.comparing import write_with_figures
 
 
 def compare(
@@ -14,16 +18,37 @@ def compare(
     *,
     metrics: Sequence[str] = USUAL_FIGURES,
     baseline: str | None = None,
+    rename: Mapping[str, str] = {},
 ) -> Comparison:
-    """Write the tables, paired differences, curves and report of some `evaluate` outputs."""
-    loaded = {urls.absolute(location): read_evaluation(location) for location in evaluations}
-    sources: dict[tuple[str, str], str] = {}
+    """Write the tables, paired differences, curves, figures and report of some evaluations.
+
+    `rename` gives new names, by a method's name or by an evaluation's folder.
+    """
+    loaded = _renamed({evaluation_folder(x): read_evaluation(x) for x in evaluations}, rename)
+    folders: dict[tuple[str, str], str] = {}
     for url, each in loaded.items():
-        if (first := sources.setdefault((each.method, each.dataset), url)) != url:
+        if (first := folders.setdefault((each.method, each.dataset), url)) != url:
             raise UsageError(
                 f"{urls.display(first)} and {urls.display(url)} are both {each.method} on "
-                f"{each.dataset}. Evaluate one again with another --method or --dataset."
+                f"{each.dataset}. Give --rename FOLDER=NAME, or evaluate one again with another "
+                "--method or --dataset."
             )
-    comparison = Comparison(list(loaded.values()), metrics, baseline)
-    write_comparison(Folder(out, "comparison"), comparison)
+    comparison = Comparison(
+        [*loaded.values()], metrics, baseline and rename.get(baseline, baseline)
+    )
+    with Cluster(device="cpu") as cluster:
+        write_with_figures(comparison, folders, out, cluster)
     return comparison
+
+
+def _renamed(loaded: dict[str, Evaluation], names: Mapping[str, str]) -> dict[str, Evaluation]:
+    renamed = dict(loaded)
+    for old, new in names.items():
+        meant = [
+            url for url, x in loaded.items() if old == x.method or url == evaluation_folder(old)
+        ]
+        if not meant:
+            methods = ", ".join(dict.fromkeys(each.method for each in loaded.values()))
+            raise UsageError(f"There is no {urls.display(old)} to rename, only {methods}.")
+        renamed |= {url: loaded[url].model_copy(update={"method": one_line(new)}) for url in meant}
+    return renamed

@@ -48,8 +48,13 @@ class Pictures:
     def add(self, name: str, entry: Entry, value: str | None = None) -> None:
         self._spool.add(*_record(name, entry, value))
 
-    def single(self, name: str) -> Picture | None:
-        return the_one(found) if (found := _pictures(self._spool[name])) else None
+    def first(self, name: str) -> Entry | None:
+        found = (each.entry for each in _pictures(self._spool[name]))
+        return min(found, key=lambda entry: not _is_readable(entry), default=None)
+
+    def spelling(self, name: str) -> str | None:
+        """The name as it is spelt here, if there is a picture of it."""
+        return _composed(name) if self._spool[_composed(name)] else None
 
     def has_repeats(self) -> bool:
         return any(count > 1 for _, count in self._spool.counts())
@@ -69,7 +74,7 @@ def the_one(pictures: list[Picture]) -> Picture:
     """The one picture of a name. A raw file beside its JPEG does not count."""
     if not pictures[1:]:
         return pictures[0]
-    readable = [x for x in pictures if names.split_suffix(x.entry.name)[1] in names.READABLE]
+    readable = [x for x in pictures if _is_readable(x.entry)]
     if len(readable) == 1:
         return readable[0]
     first, second, *_ = (each.entry for each in readable or pictures)
@@ -108,8 +113,16 @@ def packed_pictures(
 
 
 def _record(name: str, entry: Entry, value: str | None) -> tuple[str, object]:
-    # macOS spells accents apart from their letters, and others do not.
-    return unicodedata.normalize("NFC", name), (tuple(entry), value)
+    return _composed(name), (tuple(entry), value)
+
+
+def _composed(name: str) -> str:
+    """macOS spells accents apart from their letters, and others do not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _is_readable(entry: Entry) -> bool:
+    return names.split_suffix(entry.name)[1] in names.READABLE
 
 
 def _pictures(values: list[tuple[tuple, str | None]]) -> list[Picture]:

@@ -28,16 +28,16 @@ def read_list(url: str) -> Iterator[str]:
             if suffix == ".parquet":
                 cells = _parquet_cells(file)
             elif suffix in (".csv", ".tsv"):
-                cells = _csv_cells(_lines(file))
+                cells = _csv_cells(text_lines(file))
             else:
-                cells = _text_cells(_lines(file))
+                cells = _text_cells(text_lines(file))
             yield from filter(None, map(str.strip, cells))
         except (ValueError, OSError, csv.Error) as error:
             cause = _NO_TEXT if isinstance(error, UnicodeError) else urls.describe(error)
             raise UsageError(f"Cannot read the list {urls.display(url)}: {cause}.") from None
 
 
-def _lines(file: IO[bytes]) -> Iterator[str]:
+def text_lines(file: IO[bytes]) -> Iterator[str]:
     last = ""
     for text in _text_blocks(file):
         if "\0" in text:

@@ -4,9 +4,11 @@ import math
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from saliency_core.errors import PictureError
 from saliency_core.inputs.decoding import alpha_of, is_deep, open_picture, to_eight_bits
+from saliency_core.inputs.grey_png import plain_grey
 from saliency_core.inputs.tones import border, brightest_channel, distance_from_shades, is_cut_out
 
 _OVERSHOOT = 0.02
@@ -18,31 +20,37 @@ _SAME_SHAPE = 0.03
 
 def decode_map(data: bytes) -> np.ndarray:
     """Height x width uint8 saliency, not stretched. A cut-out's map is its alpha channel."""
-    picture = open_picture(data)
-    alpha = alpha_of(picture)
-    if alpha is not None and 0 < alpha.min() == alpha.max():
-        alpha = None  # an overlay's even opacity
-    if alpha is not None and is_cut_out(alpha <= 128):
-        return alpha
-    if is_deep(picture):
-        return _from_deep(np.asarray(picture))
-    grey = picture.mode in ("1", "L", "LA")
-    saliency = (
-        np.asarray(picture.convert("L")) if grey else _tone(np.asarray(picture.convert("RGBA")))
-    )
-    if saliency is None and alpha is not None and alpha.min() <= 128:
-        return alpha  # a subject that all but fills its frame
-    if saliency is None:
-        raise PictureError(
-            "Not a saliency map: it is in colour, like a heat map in jet or viridis, a photo or "
-            "a cut-out on a background. Save the map itself, in grey."
-        )
-    if _is_on_white(saliency):
+    plain = plain_grey(data)
+    saliency, is_sure = (plain[0], False) if plain else _levels(open_picture(data))
+    if not is_sure and _is_on_white(saliency):
         raise PictureError(
             "Not a saliency map: it shows something grey on white, like a cut-out on a "
             "background. In a map the background is black."
         )
     return saliency
+
+
+def _levels(picture: Image.Image) -> tuple[np.ndarray, bool]:
+    """The map, and whether it is beyond doubt one: an opacity, or numbers of many bits."""
+    alpha = alpha_of(picture)
+    if alpha is not None and 0 < alpha.min() == alpha.max():
+        alpha = None  # an overlay's even opacity
+    if alpha is not None and is_cut_out(alpha <= 128):
+        return alpha, True
+    if is_deep(picture):
+        return _from_deep(np.asarray(picture)), True
+    grey = picture.mode in ("1", "L", "LA")
+    saliency = (
+        np.asarray(picture.convert("L")) if grey else _tone(np.asarray(picture.convert("RGBA")))
+    )
+    if saliency is None and alpha is not None and alpha.min() <= 128:
+        return alpha, True  # a subject that all but fills its frame
+    if saliency is None:
+        raise PictureError(
+            "Not a saliency map: it is in colour, like a heat map in jet or viridis, a photo or "
+            "a cut-out on a background. Save the map itself, in grey."
+        )
+    return saliency, False
 
 
 def fit_to_mask(saliency: np.ndarray, mask: np.ndarray) -> np.ndarray:

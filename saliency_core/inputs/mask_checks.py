@@ -63,7 +63,9 @@ def check_masks(pairs: Sequence[Pair], may_be_empty: bool = False) -> list[str]:
 
 def _look(pair: Pair) -> str | Exception:
     try:
-        foreground, ignored, is_trimap = decode_labelled(read_picture(pair.mask.url), pair.labels)
+        foreground, ignored, is_trimap, _ = decode_labelled(
+            read_picture(pair.mask.url), pair.labels
+        )
     except _UNREADABLE as error:
         return error.with_traceback(None)
     known = np.ones_like(foreground) if ignored is None else ~ignored

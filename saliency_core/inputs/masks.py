@@ -12,6 +12,7 @@ from PIL import Image
 from saliency_core.errors import PictureError
 from saliency_core.inputs.coco_masks import draw_outlines, is_outlines
 from saliency_core.inputs.decoding import alpha_of, is_deep, open_picture, to_eight_bits
+from saliency_core.inputs.grey_png import plain_grey
 from saliency_core.inputs.labels import Labels, Values
 from saliency_core.inputs.tones import (
     brightest_channel,
@@ -47,6 +48,8 @@ class Mask(NamedTuple):
     """True where a pixel counts neither way. None if there is no such pixel."""
     is_trimap: bool = False
     """Whether it has a middle grey that the usual rule took for background."""
+    matte: np.ndarray | None = None
+    """The uint8 opacity, if the mask has soft edges."""
 
     def digest(self) -> str:
         """Equal for masks that give the same scores, however they were saved."""
@@ -69,18 +72,34 @@ def decode_labelled(data: bytes, labels: Labels) -> Mask:
     if is_outlines(data):
         foreground, void = draw_outlines(data, labels)
         return Mask(foreground & ~void, _if_some(void))
-    picture = open_picture(data)
-    pixels, alpha = _Pixels.of(picture), alpha_of(picture)
+    if plain := plain_grey(data):
+        pixels, alpha, paletted = _Pixels(plain[0], plain[0], one_bit=plain[1]), None, False
+    else:
+        picture = open_picture(data)
+        pixels, alpha, paletted = _Pixels.of(picture), alpha_of(picture), picture.mode == "P"
     ignored = _if_some(pixels.among(labels.ignore)) if labels.ignore else None
     if labels.foreground:
         foreground = pixels.among(labels.foreground)
-        if alpha is not None and picture.mode != "P":  # a palette's index says it all
+        if alpha is not None and not paletted:  # a palette's index says it all
             foreground &= alpha > 128
     else:
         pixels = pixels if ignored is None else pixels.less(ignored)
         foreground = _usual_foreground(pixels, alpha)
     is_trimap = not labels.foreground and alpha is None and pixels.is_trimap
-    return Mask(foreground if ignored is None else foreground & ~ignored, ignored, is_trimap)
+    foreground = foreground if ignored is None else foreground & ~ignored
+    return Mask(foreground, ignored, is_trimap, _matte(pixels, alpha, foreground, ignored))
+
+
+def _matte(
+    pixels: "_Pixels", alpha: np.ndarray | None, foreground: np.ndarray, ignored: np.ndarray | None
+) -> np.ndarray | None:
+    """The opacity or the levels, if they are many and the object is where they are highest."""
+    if alpha is None and (len(pixels.used[0]) <= 3 or pixels.holds_labels):
+        return None
+    soft = pixels.levels if alpha is None else alpha
+    behind = ~foreground if ignored is None else ~(foreground | ignored)
+    darkest = 255 - (~soft * foreground).max()
+    return soft if soft.max() > 128 and darkest > (soft * behind).max() else None
 
 
 def _if_some(ignored: np.ndarray) -> np.ndarray | None:
@@ -124,6 +143,10 @@ class _Pixels:
     def used(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct values in rising order, and how many pixels have each."""
         return _counted(self.values)
+
+    @cached_property
+    def holds_labels(self) -> bool:
+        return _holds_labels(self)
 
     @property
     def is_trimap(self) -> bool:
@@ -183,6 +206,9 @@ def _whole_numbers(values: np.ndarray) -> np.ndarray:
 def _counted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if values.dtype != np.uint8:
         return np.unique(values, return_counts=True)
+    peak, lit = values.max(initial=0), np.count_nonzero(values)
+    if 0 < lit < values.size and np.count_nonzero(values == peak) == lit:  # as most masks are
+        return np.array([0, peak], int), np.array([values.size - lit, lit])
     counts = np.array(Image.fromarray(values.reshape(1, -1)).histogram())
     return np.flatnonzero(counts), counts[counts > 0]
 
@@ -215,7 +241,7 @@ def _by_value(pixels: _Pixels) -> np.ndarray:
         raise AmbiguousMask(f"its values are {pixels.describe()}, of which some are negative")
     if pixels.jpeg and 0 < pixels.levels.max() <= _NOISE:
         raise AmbiguousMask("JPEG does not keep values such as 0 and 1", "Use PNG.")
-    return _labelled(pixels) if _holds_labels(pixels) else _above_half(pixels)
+    return _labelled(pixels) if pixels.holds_labels else _above_half(pixels)
 
 
 def _holds_labels(pixels: _Pixels) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -184,16 +184,16 @@ def name_of(location: urls.Location, besides: str = "") -> str:
     )
 
 
-def distinct_names(locations: Sequence[urls.Location]) -> list[str]:
-    """Like `name_of`, with as much of the path as tells them apart."""
+def distinct_names(locations: Sequence[urls.Location], plain: bool = False) -> list[str]:
+    """Like `name_of`, with as much of the path as tells them apart. `plain` skips no part."""
+    whole = [urls.display(urls.absolute(each)).split("/")[::-1] for each in locations]
     paths = [_telling_parts(each) for each in locations]
+    paths = whole if plain or len(set(map(tuple, paths))) < len(paths) else paths
     names = []
     for number, path in enumerate(paths):
         others = paths[:number] + paths[number + 1 :]
         if path in others:
-            raise UsageError(
-                f"{urls.display(locations[number])} is given twice, or another like it."
-            )
+            raise UsageError(f"{urls.display(locations[number])} is given twice.")
         depth = next(n for n in range(1, len(path) + 2) if all(x[:n] != path[:n] for x in others))
         names.append("-".join(reversed(path[:depth])))
     return names
@@ -225,10 +225,11 @@ def match_files(
     first_suffix: str = "",
     second_suffix: str = "",
     listed: Iterable[Entry] | None = None,
+    counts: Callable[[Entry], bool] | None = None,
 ) -> Matching:
     """Match loose photos or maps with masks by relative stem, less the suffix that each side adds.
 
-    `listed` takes the place of the first folder's listing.
+    `listed` takes the place of the first folder's listing. `counts` chooses among the files.
     """
     first, second = _place(first), _place(second)
     images = _loose(first) if listed is None else listed
@@ -240,6 +241,7 @@ def match_files(
     else:
         images = _outside(images, second, first)
         masks = _outside(_without_photos(_loose(second)), first, second)
+    images, masks = filter(counts, images), filter(counts, masks)
     return Matching(by_stem(images, first_suffix), by_stem(masks, second_suffix))
 
 

@@ -2,13 +2,10 @@
 
 import math
 
-import cv2
 import numpy as np
+from numba import njit
 
 from saliency_core.metrics.levels import LEVELS, Stretch
-
-# OpenCV counts in float32, which is exact up to here.
-EXACT_COUNT = 2**24
 
 
 def quadrant_histograms(
@@ -16,18 +13,10 @@ def quadrant_histograms(
 ) -> np.ndarray:
     """Counts of levels, shaped (4 quadrants, outside or inside the mask, 256)."""
     inside = mask.view(np.uint8)
-    row, column = (
-        _cut(cv2.reduce(inside, axis, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()) for axis in (1, 0)
-    )
-    if ignored is not None:
-        inside = np.where(ignored, np.uint8(2), inside)  # beyond the histograms' range
-    return np.stack(
-        [
-            _histograms(saliency[rows, columns], inside[rows, columns])
-            for rows in (slice(row), slice(row, None))
-            for columns in (slice(column), slice(column, None))
-        ]
-    )
+    # The cuts lie just past the centre.
+    row, column = (round(total / max(count, 1)) + 1 for total, count in _moments(inside))
+    kinds = inside if ignored is None else np.where(ignored, np.uint8(2), inside)
+    return _count(saliency, kinds, row, column)[:, :2]
 
 
 def s_measure(quadrants: np.ndarray, stretch: Stretch) -> float:
@@ -38,39 +27,71 @@ def s_measure(quadrants: np.ndarray, stretch: Stretch) -> float:
     if not outside.any():
         return float((inside * values).sum() / size)
     objects = _weighted_evenness(inside, values) + _weighted_evenness(outside, 1 - values)
-    regions = sum(part.sum() * _similarity(part, stretch) for part in quadrants if part.any())
+    moments = (quadrants @ stretch.powers).tolist()
+    regions = sum(_weighted_similarity(x, y, stretch.span) for x, y in moments)
     return max(0.0, float((objects + regions) / (2 * size)))
 
 
-def _cut(profile: np.ndarray) -> int:
-    """The index just past the centre of mass."""
-    return round(int(profile @ np.arange(len(profile))) / max(int(profile.sum()), 1)) + 1
+@njit(cache=True, nogil=True)
+def _moments(inside: np.ndarray) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The centre of mass, down and across, as fractions."""
+    columns = np.zeros(inside.shape[1], np.int32)
+    down = across = count = 0
+    for y in range(len(inside)):
+        row, filled = inside[y], 0
+        for x in range(len(row)):
+            columns[x] += row[x]
+            filled += row[x]
+        down, count = down + y * filled, count + filled
+    for x in range(len(columns)):
+        across += x * columns[x]
+    return (down, count), (across, count)
 
 
-def _histograms(saliency: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    counts = np.zeros((2, LEVELS), np.int64)
-    if saliency.size:
-        band = max(1, EXACT_COUNT // saliency.shape[1])
-        for top in range(0, len(saliency), band):
-            planes = [inside[top : top + band], saliency[top : top + band]]
-            counts += cv2.calcHist(planes, [0, 1], None, [2, LEVELS], [0, 2, 0, LEVELS]).astype(int)
-    return counts
+@njit(cache=True, nogil=True)
+def _count(saliency: np.ndarray, kinds: np.ndarray, row: int, column: int) -> np.ndarray:
+    counts = np.zeros((4, 3 * LEVELS), np.int64)
+    keys = np.empty(saliency.shape[1], np.uint16)
+    for y in range(len(saliency)):
+        levels, kind = saliency[y], kinds[y]
+        for x in range(len(keys)):
+            keys[x] = kind[x] * LEVELS + levels[x]
+        _add_runs(counts[2 * (y >= row)], keys[:column])
+        _add_runs(counts[2 * (y >= row) + 1], keys[column:])
+    return counts.reshape(4, 3, LEVELS)
 
 
+@njit(cache=True, nogil=True)
+def _add_runs(counts: np.ndarray, keys: np.ndarray) -> None:
+    """Maps are mostly flat, and adding 1 to the same count again and again is slow."""
+    last, run = np.uint16(0), 0
+    for key in keys:
+        if key != last:
+            counts[last] += run
+            last, run = key, 0
+        run += 1
+    counts[last] += run
+
+
+@njit(cache=True, nogil=True)
 def _weighted_evenness(counts: np.ndarray, values: np.ndarray) -> float:
     """How bright and even some pixels are, times their number."""
-    size = counts.sum()
-    mean = (counts * values).sum() / size
-    deviation = math.sqrt((counts * (values - mean) ** 2).sum() / max(size - 1, 1))
-    return size * 2 * mean / (mean**2 + 1 + deviation)
+    size, total, spread = 0, 0.0, 0.0
+    for level in range(LEVELS):
+        size, total = size + counts[level], total + counts[level] * values[level]
+    mean = total / size
+    for level in range(LEVELS):
+        spread += counts[level] * (values[level] - mean) ** 2
+    return size * 2 * mean / (mean**2 + 1 + math.sqrt(spread / max(size - 1, 1)))
 
 
-def _similarity(counts: np.ndarray, stretch: Stretch) -> float:
-    """SSIM of one quadrant, in whole numbers: it jumps from 0 to 1 where both sides are flat."""
-    steps, both = stretch.steps, counts.sum(axis=0)
-    size, x, xx = int(both.sum()), int(both @ steps), int(both @ steps**2)
-    y = int(counts[1].sum()) * stretch.span
-    xy = int(counts[1] @ steps) * stretch.span
+def _weighted_similarity(outside: list[int], inside: list[int], span: int) -> float:
+    """SSIM of a quadrant times its size, from the sums of its steps to the powers 0, 1 and 2.
+
+    It is in whole numbers, since it jumps from 0 to 1 where both sides are flat.
+    """
+    size, x, xx = map(sum, zip(outside, inside, strict=True))
+    y, xy = inside[0] * span, inside[1] * span
     agreement = 4 * x * y * (size * xy - x * y)
-    scale = (x * x + y * y) * (size * xx - x * x + size * y * stretch.span - y * y)
-    return agreement / scale if scale else 1.0
+    scale = (x * x + y * y) * (size * xx - x * x + size * y * span - y * y)
+    return size * (agreement / scale if scale else 1.0)

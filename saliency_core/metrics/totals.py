@@ -7,11 +7,11 @@ Each row of the sums is the dataset under other weights: as it is, one group, or
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
-from saliency_core.metrics.levels import LEVELS, f_measure
+from saliency_core.io.batches import batched
+from saliency_core.metrics.levels import LEVELS, f_measure, level_curves
 from saliency_core.metrics.photo import CURVES, SCORES, PhotoScores, score_photo
 
 FIGURES = {
@@ -27,19 +27,33 @@ FIGURES = {
     "adaptive_e": "adaptive E",
     "iou": "IoU",
     "boundary_f": "boundary F",
+    "boundary_iou": "Boundary IoU",
+    "sad": "SAD",
+    "mse": "MSE",
+    "gradient_error": "gradient error",
 }
-LOWER_IS_BETTER = {"mae"}
+ADDED_FIGURES = ("boundary_iou", "sad", "mse", "gradient_error")
+"""Those that the evaluations of release 0.1 lack."""
+LOWER_IS_BETTER = {"mae", "sad", "mse", "gradient_error"}
 SIZE_GROUPS = {"empty": 0, "tiny": 0.05, "small": 0.15, "medium": 0.3, "large": 1}
 """The largest share of the picture that the object covers in each group."""
 GROUPS = (*SIZE_GROUPS, "touching", "clear")
 RESAMPLES = 1000
 
 UNIT = 2**32
+SUM_UNIT = 2**20
+"""For the scores that are sums over pixels, and so may be in the thousands."""
 # A batch's weighted sums stay far below 2**53, so the float64 product below is exact.
-BATCH = 128
+BATCH = 512
 COLUMNS = len(CURVES) * LEVELS + len(SCORES) + 2
 MAP_MEAN, COUNT = -2, -1
 FIRST_RESAMPLE = 1 + len(GROUPS)
+UNITS = np.array(
+    [UNIT] * len(CURVES) * LEVELS
+    + [SUM_UNIT if key in ("sad", "gradient_error") else UNIT for key in SCORES]
+    + [UNIT] * 2,
+    float,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +64,12 @@ class Totals:
     def of(cls, photos: Iterable[tuple[str, PhotoScores]], resamples: int = RESAMPLES) -> "Totals":
         """Sum named photos. A name fixes its weights, which pairs resamples across methods."""
         sums = np.zeros((FIRST_RESAMPLE + resamples, COLUMNS), np.int64)
-        remaining = iter(photos)
-        while batch := list(islice(remaining, BATCH)):
-            weights = np.array([_weights(name, photo, resamples) for name, photo in batch], float)
+        random = np.random.RandomState(0)
+        for batch in batched(photos, BATCH):
+            weights = np.zeros((len(batch), len(sums)))
+            for row, (name, photo) in zip(weights, batch, strict=True):
+                row[_groups(photo)] = 1
+                row[FIRST_RESAMPLE:] = bootstrap_weights(name, resamples, random)
             sums += (weights.T @ np.array([_row(photo) for _, photo in batch])).astype(np.int64)
         return cls(sums)
 
@@ -95,25 +112,24 @@ def interval(resampled: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def bootstrap_weights(name: str, resamples: int) -> np.ndarray:
-    """How often each resample draws this photo."""
-    seed = np.frombuffer(hashlib.blake2b(name.encode(), digest_size=16).digest(), "<u4")
+def bootstrap_weights(name: str, resamples: int, random: np.random.RandomState) -> np.ndarray:
+    """How often each resample draws this photo. Seeding `random` is cheaper than making it."""
     # Unlike Generator, RandomState gives the same stream in every NumPy release.
-    return np.random.RandomState(seed).poisson(1, resamples)
+    random.seed(np.frombuffer(hashlib.blake2b(name.encode(), digest_size=16).digest(), "<u4"))
+    return random.poisson(1, resamples)
 
 
-def _weights(name: str, photo: PhotoScores, resamples: int) -> np.ndarray:
+def _groups(photo: PhotoScores) -> list[int]:
+    """The rows of the sums that a photo counts in once."""
     groups = [next(key for key, most in SIZE_GROUPS.items() if photo.object_share <= most)]
     if photo.object_share:
         groups.append("touching" if photo.touches_border else "clear")
-    return np.concatenate(
-        [[1], [group in groups for group in GROUPS], bootstrap_weights(name, resamples)]
-    )
+    return [0, *(1 + GROUPS.index(group) for group in groups)]
 
 
 def _row(photo: PhotoScores) -> np.ndarray:
     single = [*(photo.scores[key] for key in SCORES), photo.map_mean, 1]
-    return np.rint(np.concatenate([*(photo.curves[key] for key in CURVES), single]) * UNIT)
+    return np.rint(np.concatenate([level_curves(photo.histograms).ravel(), single]) * UNITS)
 
 
 def _curves(means: np.ndarray) -> dict[str, np.ndarray]:
@@ -124,7 +140,7 @@ def _curves(means: np.ndarray) -> dict[str, np.ndarray]:
 def _figures(sums: np.ndarray) -> dict[str, np.ndarray]:
     if not sums[..., COUNT].all():
         raise ValueError("There are no photos to take a mean of.")
-    means = sums / sums[..., COUNT:]
+    means = sums * (UNIT / UNITS) / sums[..., COUNT:]
     curves = _curves(means)
     figures = {key: means[..., len(CURVES) * LEVELS + i] for i, key in enumerate(SCORES)} | {
         "max_f": curves["pooled_f"].max(axis=-1),

@@ -1,20 +1,19 @@
 """Weighted F (Margolin et al., CVPR 2014)."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import cv2
 import numpy as np
+from numba import njit
 
 REACH = 3
-GAUSSIAN = cv2.getGaussianKernel(2 * REACH + 1, 5, cv2.CV_32F)
+GAUSSIAN = cv2.getGaussianKernel(2 * REACH + 1, 5, cv2.CV_32F).ravel()
 HALVING_DISTANCE = 5
-FAR = 25 * HALVING_DISTANCE
+FAR = 24 * HALVING_DISTANCE
 """From here on, a false alarm's discount is below what float32 resolves."""
 SEARCH = math.floor(REACH * math.sqrt(2))
-
-Window = tuple[slice, slice]
+DISCOUNTS = (0.5 ** (np.sqrt(np.arange(FAR**2 + 1)) / HALVING_DISTANCE)).astype(np.float32)
+"""By squared distance."""
 
 
 def _offsets_by_squared_length() -> np.ndarray:
@@ -30,18 +29,6 @@ def _offsets_by_squared_length() -> np.ndarray:
 OFFSETS = _offsets_by_squared_length()
 
 
-@contextmanager
-def _without_ipp() -> Iterator[None]:
-    """Intel's distance transform rounds differently depending on where an array lies in memory."""
-    before = cv2.ipp.useIPP()
-    cv2.ipp.setUseIPP(False)
-    try:
-        yield
-    finally:
-        cv2.ipp.setUseIPP(before)
-
-
-@_without_ipp()
 def weighted_f(
     saliency: np.ndarray, mask: np.ndarray, histograms: np.ndarray, values: np.ndarray
 ) -> float:
@@ -51,53 +38,109 @@ def weighted_f(
         return 0.0
     values = values.astype(np.float32)
     mass_outside, mass_inside = (histograms * values).sum(axis=1)
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
 
-    # Only the pixels near the mask need their distance from it, and of those only the lit ones.
-    near = _box(mask, FAR)
-    saliency, mask = saliency[near], mask[near]
-    box = _box(mask | (saliency >= np.count_nonzero(values == 0)), REACH)
-    stretched, mask = cv2.LUT(saliency[box], values), mask[box]
-    distance = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    def around(margin: int) -> tuple[slice, slice]:
+        rows = slice(max(top - margin, 0), top + height + margin)
+        return rows, slice(max(left - margin, 0), left + width + margin)
 
-    blurred = _box(mask, REACH)
-    hits = inside - _missed(1 - stretched[blurred], mask[blurred], distance[blurred])
-    # A false alarm counts twice, less a discount that fades with distance and is whole inside.
-    false_alarms = 2 * mass_outside - (_discounted(stretched, distance) - mass_inside)
-    return float(2 * hits / (inside + hits + false_alarms))
-
-
-def _box(region: np.ndarray, margin: int) -> Window:
-    left, top, width, height = cv2.boundingRect(region.view(np.uint8))
-    return (
-        slice(max(top - margin, 0), top + height + margin),
-        slice(max(left - margin, 0), left + width + margin),
+    # Only the pixels near the mask need their distance from it.
+    near, close = around(FAR), around(REACH)
+    saliency_near = np.ascontiguousarray(saliency[near])
+    squared = np.empty(mask.shape, np.uint16)
+    squared[near] = distances = _squared_distances(
+        np.ascontiguousarray(mask[near]), saliency_near, int(np.count_nonzero(values == 0))
     )
+    error = cv2.LUT(saliency[close], 1 - values)
+    hits = inside - _missed(error, np.ascontiguousarray(squared[close]))
+    # A false alarm counts twice, less a discount that fades with distance and is whole inside.
+    discount = _discounted(cv2.LUT(saliency_near, values), distances, DISCOUNTS) - mass_inside
+    return float(2 * hits / (inside + hits + 2 * mass_outside - discount))
 
 
-def _discounted(stretched: np.ndarray, distance: np.ndarray) -> float:
-    # The cap keeps the exponential clear of subnormal numbers, which are slow.
-    weight: np.ndarray = cv2.threshold(distance, 2 * FAR, 0, cv2.THRESH_TRUNC)[1]
-    weight *= -math.log(2) / HALVING_DISTANCE
-    np.exp(weight, out=weight)
-    weight *= stretched
-    return float(weight.sum(dtype=np.float64))
+@njit(cache=True, nogil=True)
+def _squared_distances(mask: np.ndarray, saliency: np.ndarray, lit: int) -> np.ndarray:
+    """From the mask, up to FAR. Beyond SEARCH they are right only where the map reaches `lit`."""
+    height, width = mask.shape
+    found = np.empty((height, width), np.uint16)
+    # Each column's distance from above, and then from below.
+    steps = np.full(width, FAR, np.uint16)
+    for y in range(height):
+        inside, row = mask[y], found[y]
+        for x in range(width):
+            row[x] = steps[x] = 0 if inside[x] else min(np.uint16(steps[x] + 1), np.uint16(FAR))
+    line = np.full(width + 2 * FAR, FAR**2, np.uint16)
+    centre = line[FAR:]
+    for y in range(height - 1, -1, -1):
+        row = found[y]
+        for x in range(width):
+            steps[x] = min(np.uint16(steps[x] + 1), row[x])
+        for x in range(width):
+            row[x] = centre[x] = steps[x] * steps[x]
+        # Trying every shift on whole vectors beats the linear algorithms at these distances.
+        for shift in range(1, FAR, 4):
+            if shift % 16 == SEARCH + 1 and _farthest_lit(row, saliency[y], lit) <= shift * shift:
+                break
+            _try_shifts(row, line[FAR - shift - 3 :], line[FAR + shift :], shift)
+    return found
 
 
-def _missed(error: np.ndarray, mask: np.ndarray, distance: np.ndarray) -> float:
+@njit(cache=True, nogil=True)
+def _try_shifts(row: np.ndarray, left: np.ndarray, right: np.ndarray, shift: int) -> None:
+    """Four shifts to both sides at once."""
+    first, second = np.uint16(shift**2), np.uint16((shift + 1) ** 2)
+    third, fourth = np.uint16((shift + 2) ** 2), np.uint16((shift + 3) ** 2)
+    for x in range(len(row)):
+        row[x] = min(
+            row[x],
+            np.uint16(min(left[x + 3], right[x]) + first),
+            np.uint16(min(left[x + 2], right[x + 1]) + second),
+            np.uint16(min(left[x + 1], right[x + 2]) + third),
+            np.uint16(min(left[x], right[x + 3]) + fourth),
+        )
+
+
+@njit(cache=True, nogil=True)
+def _farthest_lit(row: np.ndarray, levels: np.ndarray, lit: int) -> np.uint16:
+    farthest, dark = np.uint16(0), np.uint8(lit - 1)
+    for x in range(len(row)):
+        farthest = max(farthest, np.uint16(row[x] * (levels[x] > dark)))
+    return farthest
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _discounted(stretched: np.ndarray, squared: np.ndarray, discounts: np.ndarray) -> float:
+    total = 0.0
+    for y in range(len(squared)):
+        values, distances = stretched[y], squared[y]
+        for x in range(len(values)):
+            total += values[x] * discounts[distances[x]]
+    return total
+
+
+def _missed(error: np.ndarray, squared: np.ndarray) -> float:
     """The error inside the mask, where a pixel is forgiven down to its neighbourhood's error."""
-    _spread_outwards(error, mask, distance)
+    _spread_outwards(error, squared, np.flatnonzero(squared - np.uint16(1) < len(OFFSETS) - 1))
     blurred = cv2.sepFilter2D(error, -1, GAUSSIAN, GAUSSIAN, borderType=cv2.BORDER_CONSTANT)
-    return float(np.minimum(error, blurred, out=blurred).sum(where=mask, dtype=np.float64))
+    return _least_inside(error.ravel(), blurred.ravel(), squared.ravel())
 
 
-def _spread_outwards(error: np.ndarray, mask: np.ndarray, distance: np.ndarray) -> None:
+@njit(cache=True, nogil=True)
+def _spread_outwards(error: np.ndarray, squared: np.ndarray, targets: np.ndarray) -> None:
     """Give outside pixels the error of the nearest inside one, as far as the blur can see."""
-    width = mask.shape[1]
-    targets = np.flatnonzero((distance < math.sqrt(len(OFFSETS) - 0.5)) & ~mask)
-    rows, columns = np.divmod(targets, width)
-    squared = np.rint(distance[rows, columns] ** 2).astype(np.intp)
-    stride = width + 2 * SEARCH
-    probes = (OFFSETS @ (stride, 1)).take(squared, axis=0)
-    probes += ((rows + SEARCH) * stride + columns + SEARCH)[:, None]
-    nearest = np.pad(mask, SEARCH).take(probes).argmax(axis=1)
-    error.put(targets, error.take(targets + (OFFSETS @ (width, 1))[squared, nearest]))
+    height, width = error.shape
+    for target in targets:
+        y, x = divmod(target, width)
+        for probe in range(8):
+            row, column = y + OFFSETS[squared[y, x], probe, 0], x + OFFSETS[squared[y, x], probe, 1]
+            if 0 <= row < height and 0 <= column < width and not squared[row, column]:
+                error[y, x] = error[row, column]
+                break
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _least_inside(error: np.ndarray, blurred: np.ndarray, squared: np.ndarray) -> float:
+    total = 0.0
+    for place in range(len(error)):
+        total += min(error[place], blurred[place]) * np.float32(squared[place] == 0)
+    return total

@@ -40,6 +40,12 @@ class Difference(NamedTuple):
         return "better" if (self.low > 0) != (self.figure in LOWER_IS_BETTER) else "worse"
 
 
+def check_figures(figures: Sequence[str]) -> None:
+    for figure in figures:
+        if figure not in FIGURES:
+            raise UsageError(f"There is no metric {figure!r}. Choose from {', '.join(FIGURES)}.")
+
+
 class Comparison:
     def __init__(
         self,
@@ -54,11 +60,7 @@ class Comparison:
         self.baseline = self.methods[0] if baseline is None else baseline
         if self.baseline not in self.methods:
             raise UsageError(f"The baseline {baseline} is none of {', '.join(self.methods)}.")
-        for figure in self.figures:
-            if figure not in FIGURES:
-                raise UsageError(
-                    f"There is no metric {figure!r}. Choose from {', '.join(FIGURES)}."
-                )
+        check_figures(self.figures)
         self._references = {dataset: self._reference(dataset) for dataset in self.datasets}
 
     def on(self, dataset: str) -> list[Evaluation]:
@@ -83,20 +85,19 @@ class Comparison:
             for base, other in combinations(ordered, 2):
                 if base.masks_digest != other.masks_digest:
                     continue
-                for key in FIGURES:
+                for key in filter(base.figures.__contains__, other.figures):
                     # Resample i drew the same photos for both, so a photo's difficulty cancels.
                     spread = interval(np.subtract(other.resampled[key], base.resampled[key]))
                     value = other.figures[key] - base.figures[key]
                     yield Difference(dataset, other.method, base.method, key, value, *spread)
 
-    def against_baseline(self) -> dict[tuple[str, str], list[Difference]]:
+    def against_baseline(self) -> dict[tuple[str, str], list[Difference | None]]:
         """The chosen figures' differences from the baseline, by dataset and method."""
-        rows: dict[tuple[str, str], list[Difference]] = {}
+        rows: dict[tuple[str, str], list[Difference | None]] = {}
         for each in self.differences():
             if each.baseline == self.baseline and each.figure in self.figures:
-                rows.setdefault((each.dataset, each.method), []).append(each)
-        for row in rows.values():
-            row.sort(key=lambda each: self.figures.index(each.figure))
+                row = rows.setdefault((each.dataset, each.method), [None] * len(self.figures))
+                row[self.figures.index(each.figure)] = each
         return rows
 
     def notes(self, method: str | None = None) -> list[str]:
@@ -118,6 +119,8 @@ class Comparison:
                 )
             elif left_out := each.missing + each.failed:
                 notes.append(f"{who} leaves out {left_out:,} of {each.images + left_out:,} masks.")
+            if lacking := [key for key in self.figures if key not in each.figures]:
+                notes.append(f"{who} has no {', '.join(lacking)}: evaluate it again to get that.")
         return notes
 
     def _reference(self, dataset: str) -> Evaluation:
@@ -127,11 +130,12 @@ class Comparison:
 
     def _cell(self, method: str, dataset: str, figure: str) -> Cell:
         evaluation = self.evaluations.get((method, dataset))
-        if evaluation is None:
+        if evaluation is None or figure not in evaluation.figures:
             return Cell(None)
         value = evaluation.figures[figure]
         if self.is_flagged(evaluation):
             return Cell(value, flagged=True)
-        rivals = [each.figures[figure] for each in self.on(dataset) if not self.is_flagged(each)]
+        comparable = (each.figures for each in self.on(dataset) if not self.is_flagged(each))
+        rivals = [figures[figure] for figures in comparable if figure in figures]
         best = min(rivals) if figure in LOWER_IS_BETTER else max(rivals)
         return Cell(value, len(rivals) > 1 and round(value, DECIMALS) == round(best, DECIMALS))

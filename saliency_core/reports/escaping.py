@@ -37,6 +37,12 @@ def markdown(text: str) -> str:
     return html.escape(re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", one_line(text)), quote=False)
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a table for a terminal: names on the left, and numbers to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+
+
 def csv_table(rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     table = io.StringIO()

@@ -2,17 +2,21 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from saliency_core.errors import MissingFile, UsageError
 from saliency_core.io import files, listing, urls
-from saliency_core.io.documents import FORMAT_VERSION, read_document, write_document
+from saliency_core.io.batches import batched
+from saliency_core.io.documents import read_document, write_document
 from saliency_core.io.ownership import LISTED, inspect
 from saliency_core.metrics.photo import CURVES
-from saliency_core.metrics.totals import FIGURES
+from saliency_core.metrics.totals import ADDED_FIGURES, FIGURES
 from saliency_core.reports import evaluation_tables as tables
 from saliency_core.reports.comparison import Comparison
 from saliency_core.reports.curves import f_curves, pr_curves
@@ -31,6 +35,10 @@ EVALUATION_FILES = (
     "f_curve.svg",
     "report.html",
 )
+GROUPS_FILE = "groups.csv"
+COMPARISON_FILES = ("table.md", "table.csv", "table.tex", "differences.csv", "report.html")
+
+Content = str | bytes | Iterator[bytes]
 
 
 class Folder:
@@ -39,6 +47,8 @@ class Folder:
     def __init__(self, url: urls.Location, kind: str) -> None:
         self.url, self.kind = urls.absolute(url), kind
         self._list = urls.join(self.url, f".saliency-{kind}.json")
+        self.state = urls.join(self.url, f".saliency-{kind}")
+        """A folder for what a later run can use."""
 
     def check(self, names: Iterable[str]) -> list[str]:
         """Refuse to replace another's file of one of these names. Returns our earlier files."""
@@ -56,25 +66,30 @@ class Folder:
                 )
         return [name for name in ours if name in present]
 
-    def write(self, contents: Mapping[str, str | bytes]) -> None:
+    def write(self, contents: Mapping[str, Content]) -> None:
         """Replace the earlier files. The last one is there only when all the others are."""
         for name in reversed(self.check(contents)):
             files.remove(urls.join(self.url, name))
         write_document(self._list, files=list(contents))
         for name, content in contents.items():
             data = content.encode() if isinstance(content, str) else content
-            files.write_bytes(urls.join(self.url, name), data)
+            if isinstance(data, bytes):
+                files.write_bytes(urls.join(self.url, name), data)
+            else:
+                with files.open_write(urls.join(self.url, name)) as file:
+                    file.writelines(data)
 
 
 def write_evaluation(
-    folder: Folder, evaluation: Evaluation, scores: pa.Table, left_out: Iterable[tuple[str, str]]
+    folder: Folder, evaluation: Evaluation, scores: IO[bytes], left_out: Iterable[tuple[str, str]]
 ) -> None:
-    parquet = pa.BufferOutputStream()
-    pq.write_table(scores.replace_schema_metadata({"format_version": str(FORMAT_VERSION)}), parquet)
+    scores.seek(0)
+    causes = batched(chain([("name", "cause")], left_out), 4096)
     folder.write(
         {
-            "scores.parquet": parquet.getvalue().to_pybytes(),
-            "left_out.csv": csv_table([("name", "cause"), *left_out]),
+            **({GROUPS_FILE: tables.groups_csv(evaluation)} if evaluation.by else {}),
+            "scores.parquet": iter(lambda: scores.read(1 << 20), b""),
+            "left_out.csv": (csv_table(rows).encode() for rows in causes),
             "curves.csv": _columns_csv("threshold", evaluation.curves),
             "resamples.csv": _columns_csv("resample", evaluation.resampled),
             "pr_curve.svg": pr_curves([evaluation]),
@@ -85,10 +100,24 @@ def write_evaluation(
     )
 
 
+def evaluation_folder(location: urls.Location) -> str:
+    url = urls.absolute(location)
+    return urls.parent(url) if urls.basename(url) == METRICS else url
+
+
+def read_scores(folder: str, columns: list[str], names: Sequence[str] = ()) -> pa.Table:
+    """Some columns of an evaluation's `scores.parquet`, for all its photos or for some."""
+    with files.open_read(url := urls.join(folder, "scores.parquet")) as file:
+        try:
+            table = pq.ParquetFile(file).read(columns, use_threads=False).select(columns)
+        except (OSError, KeyError, ValueError):
+            raise UsageError(f"{urls.display(url)} is damaged.") from None
+    return table.filter(pc.is_in(table["name"], pa.array(names))) if names else table
+
+
 def read_evaluation(location: urls.Location) -> Evaluation:
     """From its folder or its `metrics.json`. The example pictures are only in the report."""
-    url = urls.absolute(location)
-    folder = urls.parent(url) if urls.basename(url) == METRICS else url
+    folder = evaluation_folder(location)
     if not files.exists(urls.join(folder, METRICS)):
         raise UsageError(
             f"There is no {METRICS} in {urls.display(folder)}. "
@@ -96,12 +125,13 @@ def read_evaluation(location: urls.Location) -> Evaluation:
         )
     try:
         stored = read_document(urls.join(folder, METRICS)) or {}
+        keys = [key for key in FIGURES if key in stored or key not in ADDED_FIGURES]
         return Evaluation.model_validate(
             stored
             | {
-                "figures": {key: stored[key] for key in FIGURES},
+                "figures": {key: stored[key] for key in keys},
                 "curves": _read_columns(urls.join(folder, "curves.csv"), (*CURVES, "pooled_f")),
-                "resampled": _read_columns(urls.join(folder, "resamples.csv"), FIGURES),
+                "resampled": _read_columns(urls.join(folder, "resamples.csv"), keys),
             }
         )
     except (KeyError, TypeError, ValueError, csv.Error, MissingFile):
@@ -111,10 +141,13 @@ def read_evaluation(location: urls.Location) -> Evaluation:
         ) from None
 
 
-def write_comparison(folder: Folder, table: Comparison) -> None:
-    curves: dict[str, str] = {}
+def write_comparison(folder: Folder, table: Comparison, figures: Mapping[str, bytes] = {}) -> None:
+    """`figures` are PNGs of maps, by dataset."""
+    curves: dict[str, Content] = {}
     for number, dataset in enumerate(table.datasets, 1):
         stem = dataset_stem(number, dataset)
+        if dataset in figures:
+            curves[f"maps-{stem}.png"] = figures[dataset]
         curves[f"pr_curves-{stem}.svg"] = pr_curves(table.on(dataset), table.methods)
         curves[f"f_curves-{stem}.svg"] = f_curves(table.on(dataset), table.methods)
     folder.write(
@@ -124,7 +157,7 @@ def write_comparison(folder: Folder, table: Comparison) -> None:
             "table.csv": tables.as_csv(table),
             "table.tex": tables.as_latex(table),
             "differences.csv": tables.differences_csv(table),
-            "report.html": comparison_report(table),
+            "report.html": comparison_report(table, figures),
         }
     )
 

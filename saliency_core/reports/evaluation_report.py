@@ -1,6 +1,6 @@
 """The pages that show evaluations and comparisons."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import cv2
@@ -10,9 +10,9 @@ from saliency_core.metrics.levels import Stretch
 from saliency_core.metrics.totals import FIGURES, RESAMPLES, SIZE_GROUPS
 from saliency_core.reports.comparison import FLAG, USUAL_FIGURES, Comparison
 from saliency_core.reports.curves import f_curves, pr_curves, svg_uri
-from saliency_core.reports.evaluation import Evaluation
+from saliency_core.reports.evaluation import GROUP_FIGURES, Evaluation
 from saliency_core.reports.evaluation_tables import heading
-from saliency_core.reports.pages import picture_uri, render_page
+from saliency_core.reports.pages import data_uri, picture_uri, render_page
 
 WORST, BEST = 8, 4
 THUMBNAIL = 220
@@ -41,14 +41,16 @@ def evaluation_report(evaluations: Sequence[Evaluation], notes: Sequence[str] = 
         notes=notes,
         usual=USUAL_FIGURES,
         sizes=_SIZES,
+        group_figures=GROUP_FIGURES,
         colours=ERROR_COLOURS,
         **_SHARED,
     )
 
 
-def comparison_report(table: Comparison) -> str:
+def comparison_report(table: Comparison, figures: Mapping[str, bytes]) -> str:
+    maps = {dataset: data_uri(png, "image/png") for dataset, png in figures.items()}
     return render_page(
-        "comparison.html", title="Methods compared", table=table, flag=FLAG, **_SHARED
+        "comparison.html", title="Methods compared", table=table, maps=maps, flag=FLAG, **_SHARED
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from saliency_core.metrics.totals import FIGURES, LOWER_IS_BETTER
 from saliency_core.reports.comparison import DECIMALS, FLAG, Cell, Comparison
-from saliency_core.reports.escaping import csv_table, latex, markdown
+from saliency_core.reports.escaping import aligned, csv_table, latex, markdown
 from saliency_core.reports.evaluation import Evaluation
 
 
@@ -24,16 +24,15 @@ def as_text(table: Comparison) -> str:
     for dataset in table.datasets:
         rows = [[dataset, *table.figures]]
         for each in table.on(dataset):
-            figures = (f"{each.figures[key]:.{DECIMALS}f}" for key in table.figures)
+            figures = (_shown(Cell(each.figures.get(key)), "-", "", "") for key in table.figures)
             rows.append([each.method + FLAG * table.is_flagged(each), *figures])
             if row := differences.get((dataset, each.method)):
-                rows.append([f"  vs {table.baseline}", *(f"{d.value:+.3f}" for d in row)])
-                rows.append(["  95% interval", *(f"{d.low:+.3f}..{d.high:+.3f}" for d in row)])
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines += [
-            "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows
-        ]
-        lines.append("")
+                spans = (f"{d.low:+.3f}..{d.high:+.3f}" if d else "-" for d in row)
+                rows.append(
+                    [f"  vs {table.baseline}", *(f"{d.value:+.3f}" if d else "-" for d in row)]
+                )
+                rows.append(["  95% interval", *spans])
+        lines += [*aligned(rows), ""]
     return "\n".join(lines + table.notes()).rstrip()
 
 
@@ -90,6 +89,17 @@ def as_latex(table: Comparison) -> str:
 def differences_csv(table: Comparison) -> str:
     header = ["dataset", "method", "baseline", "metric", "difference", "low", "high", "verdict"]
     return csv_table([header, *([*each, each.verdict] for each in table.differences())])
+
+
+def groups_csv(evaluation: Evaluation) -> str:
+    ends = ("", "_low", "_high")
+    rows: list[list[object]] = [
+        [evaluation.by, "photos", *(key + end for key in FIGURES for end in ends)]
+    ]
+    for value, group in evaluation.by_value.items():
+        cells = (x for key in FIGURES for x in (group.figures[key], *group.intervals[key]))
+        rows.append([value, group.images, *cells])
+    return csv_table(rows)
 
 
 def _shown(cell: Cell, dash: str, bold: str, flag: str) -> str:

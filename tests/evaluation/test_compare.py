@@ -163,7 +163,8 @@ def test_names_stay_text_in_every_table(tmp_path):
     assert rows(out / "differences.csv")[0]["baseline"] == "'=SUM(1)"
     assert r"{[}a]\textbar{}b\_\textbackslash{}input\{x\} & " in (out / "table.tex").read_text()
     assert r"| \[a\]\|b\_\\input{x} | " in (out / "table.md").read_text()
-    for path in [*out.iterdir(), *(tmp_path / "one").glob("*.svg")]:
+    texts = [path for path in out.glob("[!.]*") if path.suffix != ".png"]
+    for path in [*texts, *(tmp_path / "one").glob("*.svg")]:
         assert "\x1b" not in path.read_text()
         assert path.suffix == ".csv" or "<script>" not in path.read_text()
     assert len(list(out.glob("*-1-script*.svg"))) == 2

@@ -51,7 +51,8 @@ def test_the_command_gives_the_reference_figures_without_pytorch(tmp_path):
         assert printed[key] == pytest.approx(value, abs=1e-5)
     for key in FIGURES:
         low, high = printed["intervals"][key]
-        assert printed[key] - 0.04 < low < printed[key] < high < printed[key] + 0.04
+        margin = 0.15 * printed[key] if key in ("sad", "gradient_error") else 0.04
+        assert printed[key] - margin < low < printed[key] < high < printed[key] + margin
     scores = pq.read_table(tmp_path / "scores.parquet").to_pandas()
     assert len(scores) == 300
     for key in ("mae", "s_measure", "weighted_f", "mean_f", "mean_e", "iou", "boundary_f"):
@@ -79,6 +80,19 @@ def test_maps_masks_and_results_may_be_on_s3(tmp_path, s3_url):
     assert f"| m | {expected.figures['max_f']:.3f} |".encode() in files.read_bytes(
         f"{s3_url}/compared/table.md"
     )
+
+
+def test_several_datasets_each_have_a_folder_of_maps(tmp_path):
+    sets = {"one": "ab", "two": "abc"}
+    for name, pairs in sets.items():
+        write_pairs(tmp_path / name, pairs, maps=f"../Mine/{name}")
+    masks = [tmp_path / name / "masks" for name in sets]
+    saliency("evaluate", tmp_path / "Mine", *masks, "--out", tmp_path / "out")
+    found = [read_evaluation(tmp_path / "out" / name) for name in sets]
+    assert [(x.method, x.dataset, x.images) for x in found] == [
+        ("Mine", "one", 2),
+        ("Mine", "two", 3),
+    ]
 
 
 def test_a_mask_with_no_map_is_an_error_unless_allowed(tmp_path):

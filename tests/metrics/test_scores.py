@@ -10,7 +10,6 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist
 
 from oracle import oracle_figures
-from saliency_core.metrics import structure
 from saliency_core.metrics.boundary import boundary_f
 from saliency_core.metrics.photo import score_photo
 from saliency_core.metrics.totals import Totals, score_pairs
@@ -118,13 +117,6 @@ def test_scores_do_not_depend_on_where_arrays_lie_in_memory():
         clutter.append(np.empty(6000 + 16 * size, np.uint8))
         seen.add(tuple(score_photo(saliency, mask).scores.values()))
     assert len(seen) == 1
-
-
-def test_counting_in_bands_changes_nothing(monkeypatch):
-    saliency = np.random.default_rng(3).integers(0, 256, (40, 40), np.uint8)
-    expected = score_pairs([(saliency, square())])
-    monkeypatch.setattr(structure, "EXACT_COUNT", 64)
-    assert score_pairs([(saliency, square())]) == expected
 
 
 def test_wrong_arrays_are_refused():

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from saliency_core.metrics.photo import score_photo
 from saliency_core.metrics.totals import Totals, bootstrap_weights, interval, score_pairs
 
+RANDOM = np.random.RandomState(0)
+
 
 def pair(seed, side=None, corner=2):
     rng = np.random.default_rng(seed)
@@ -35,7 +37,7 @@ def test_any_order_and_any_sharding_give_the_same_bits(photos, order, cuts):
 def test_a_resample_is_the_dataset_with_photos_repeated(photos):
     resampled = Totals.of(photos, 3).resampled()
     for index in range(3):
-        drawn = [one for one in photos for _ in range(bootstrap_weights(one[0], 3)[index])]
+        drawn = [one for one in photos for _ in range(bootstrap_weights(one[0], 3, RANDOM)[index])]
         figures = {key: values[index] for key, values in resampled.items()}
         assert figures == pytest.approx(Totals.of(drawn, 0).figures())
 
@@ -49,7 +51,7 @@ def test_the_interval_of_a_mean_agrees_with_its_standard_error(photos):
 
 
 def test_stored_resamples_stay_paired_with_new_ones():
-    assert bootstrap_weights("100075", 12).tolist() == [2, 0, 0, 2, 0, 0, 1, 0, 0, 0, 1, 0]
+    assert bootstrap_weights("100075", 12, RANDOM).tolist() == [2, 0, 0, 2, 0, 0, 1, 0, 0, 0, 1, 0]
 
 
 def test_one_photo_has_an_interval_of_no_width(photos):

@@ -21,6 +21,7 @@ COMMANDS = (
     "review",
     "extract",
     "train",
+    "test",
     "evaluate",
     "compare",
     "run",
