@@ -1,6 +1,7 @@
 """A Parquet file as a dataset: a column of photos and one of masks."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +22,7 @@ from saliency_core.inputs.samples import (
 from saliency_core.io import files, urls
 
 _KEYS = ("key", "__key__", "file_name", "filename", "name", "image_id", "id")
+_NUMBERED = r"^\d{9}\.(map|mask|cutout)\."
 _ROWS = 4096
 
 
@@ -31,7 +33,7 @@ def parquet_samples(file: Entry, field: str | None) -> Iterator[Stored]:
         if not (columns := _roles(file, table)):
             return
         version, size = version_of(file), max(1, file.size // max(1, table.metadata.num_rows))
-        keys = _keys(file, table, next(iter(columns.values())))
+        keys = _keys(table, next(iter(columns.values())))
         for group, rows in enumerate(table.group_sizes):
             absent = {name: _absent(table, group, name) for name in set(columns.values())}
             has_field = field in table.schema.names and field not in table.columns
@@ -61,26 +63,31 @@ def _roles(file: Entry, table: ParquetPictures) -> dict[Role, str]:
     return {role: names[0] for role, names in candidates.items() if names}
 
 
-def _keys(file: Entry, table: ParquetPictures, pictures: str) -> Iterator[str]:
-    """The first of the pictures' paths and the usual columns that tells all rows apart."""
+def _keys(table: ParquetPictures, pictures: str) -> Iterator[str]:
+    """The first of the usual columns that tells all rows apart, or else their numbers."""
     kind = table.schema.field(pictures).type
     has_paths = pa.types.is_struct(kind) and kind.get_field_index("path") >= 0
-    named = [name for name in _KEYS if name in table.schema.names]
-    for column in [f"{pictures}.path"] * has_paths + named:
+    first, *others = ([name] * (name in table.schema.names) for name in _KEYS)
+    rows = table.metadata.num_rows
+    numbers = (f"{row:09d}" for row in range(rows))
+    for column in chain(first, [f"{pictures}.path"] * has_paths, *others):
         groups = range(len(table.group_sizes))
         chunks = [x for group in groups for x in _chunks(table, group, column)]
         if not chunks or pa.types.is_nested(chunks[0].type):
             continue
-        names = pa.chunked_array(chunks)
-        if pc.count_distinct(names.cast(pa.string())).as_py() == len(names):
-            return (_stem(str(name)) for chunk in chunks for name in chunk.to_pylist())
-    stem = split_suffix(file.name)[0]
-    return (f"{stem}/{row:09d}" for row in range(table.metadata.num_rows))
+        names = pa.chunked_array(chunks).cast(pa.string())
+        if pc.count_distinct(names).as_py() == rows:
+            keys = (_stem(name, pictures) for chunk in names.chunks for name in chunk.to_pylist())
+            # `predict` numbers rows that have no name, and leaves out those that fail.
+            if not pc.all(pc.match_substring_regex(names, _NUMBERED)).as_py():
+                return keys
+            numbers = keys
+    return numbers
 
 
-def _stem(path: str) -> str:
+def _stem(path: str, column: str) -> str:
     stem, suffix = split_suffix(contained(path))
-    return stem if suffix in PICTURES else contained(path)
+    return stem.removesuffix(f".{column}") if suffix in PICTURES else contained(path)
 
 
 def _chunks(table: ParquetPictures, group: int, column: str) -> Iterator[pa.Array]:

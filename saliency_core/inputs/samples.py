@@ -39,11 +39,12 @@ def version_of(file: Entry) -> str:
 
 def mask_names(names: list[str]) -> list[str]:
     """Those of a sample's pictures that its mask could be."""
-    # Where `predict` has added a mask of its own, the dataset's is called `input.mask`.
-    for usual in ("input.mask", "input_mask", "mask"):
-        if found := [name for name in names if name.lower() == usual]:
+    # Where `predict` has added a mask of its own, the dataset's has another name.
+    masks = list(filter(_MASK.fullmatch, names))
+    for usual in ("input.mask", "input_mask", "" if "map" in names else "mask"):
+        if found := [name for name in masks if name.lower() == usual]:
             return found
-    return list(filter(_MASK.fullmatch, names))
+    return [name for name in masks if name != "mask"] or masks
 
 
 def map_names(names: list[str]) -> list[str]:

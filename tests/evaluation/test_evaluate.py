@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from oracle import oracle_figures
+from packed import as_parquet, as_tars
 from saliency_core import load_model
 from saliency_core.errors import StorageError, UsageError
 from saliency_core.inputs.pairs import name_of
@@ -80,6 +81,16 @@ def test_maps_masks_and_results_may_be_on_s3(tmp_path, s3_url):
     assert f"| m | {expected.figures['max_f']:.3f} |".encode() in files.read_bytes(
         f"{s3_url}/compared/table.md"
     )
+
+
+def test_tars_and_parquet_may_be_on_s3(tmp_path, s3_url):
+    dataset = copy_pairs("duts-val", 3, tmp_path / "loose")
+    expected = evaluated(dataset / "masks", dataset).figures
+    for form in (as_tars, as_parquet):
+        for found in listing.walk(form(dataset, tmp_path / form.__name__)):
+            files.write_bytes(f"{s3_url}/{form.__name__}/{found.name}", files.read_bytes(found.url))
+        found = evaluated(dataset / "masks", f"{s3_url}/{form.__name__}", by="side")
+        assert (found.figures, sorted(found.by_value)) == (expected, ["0", "1"])
 
 
 def test_several_datasets_each_have_a_folder_of_maps(tmp_path):

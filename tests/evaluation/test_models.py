@@ -4,12 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from packed import FORMS, as_coco, as_parquet, as_tars
+from packed import FORMS, as_coco, as_parquet, as_tars, loose_pairs
 from saliency_core.reports.evaluation_files import read_evaluation
-from saliency_flows import predict, test
+from saliency_flows import Cluster, predict, test
 from saliency_flows.compare import compare
 from scoring import evaluated
 from services import saliency
@@ -78,6 +80,25 @@ def test_our_own_tars_are_maps_and_keep_the_datasets_masks(tmp_path, loose):
     assert printed["method"].startswith("hs-")
     assert set(printed["by_value"]) == {"00000", "00001"}
     assert evaluated(out / "tars", out / "tars").figures == loose[2]
+
+
+def test_our_own_parquet_is_maps_for_rows_that_have_no_paths(tmp_path, loose):
+    photos, masks = (
+        [x.read_bytes() for x in side] for side in zip(*loose_pairs(loose[0]), strict=True)
+    )
+    pq.write_table(
+        pa.table({"jpg": photos, "label": masks, "id": [7, 8, 9]}), rows := tmp_path / "a.parquet"
+    )
+    with Cluster(workers=1) as cluster:
+        predict(
+            rows,
+            out := tmp_path / "out",
+            model="hs",
+            options={"save": ["map", "mask"]},
+            cluster=cluster,
+        )
+    assert evaluated(out, rows).figures == loose[2]
+    assert evaluated(out, out / "parquet").figures == loose[2]
 
 
 def test_compare_renames_and_draws_only_the_maps_that_were_scored(tmp_path, loose):

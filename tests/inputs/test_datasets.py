@@ -76,7 +76,7 @@ def test_parquet_rows_without_names_or_masks(tmp_path):
     table = pa.table({"jpg": [PHOTO] * 3, "mask": [MASK, None, MASK], "id": [1, 1, 2]})
     pq.write_table(table, tmp_path / "train-0.parquet")
     found = find_pairs(tmp_path)
-    assert names(found) == ["train-0/000000000", "train-0/000000002"]
+    assert names(found) == ["000000000", "000000002"]
     assert len(found.without_mask) == 1
     pq.write_table(table, tmp_path / "test-0.parquet")
     with pytest.raises(UsageError, match="several splits"):
