@@ -12,11 +12,11 @@ import time
 from itertools import cycle, islice
 
 import psutil
-from saliency_flows.cluster.sites import WORKER_ENVIRONMENT
 from scale import peak_megabytes
 
 from saliency_core import load_model
-from saliency_core.inputs.sources import list_inputs
+from saliency_core.inputs.sources import list_pictures
+from saliency_flows.cluster.backends import WORKER_ENVIRONMENT
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.predict import predict
 
@@ -59,7 +59,7 @@ def main():
     given = parser.parse_args()
     on_cpu = given.device == "cpu"
     count = given.photos or (300 if on_cpu else 20_000)
-    repeated = enumerate(islice(cycle(list_inputs(given.images)), count))
+    repeated = enumerate(islice(cycle(list_pictures(given.images)), count))
     photos = [photo._replace(name=f"{number}-{photo.name}") for number, photo in repeated]
     with Cluster(workers=2 if on_cpu else None, device=given.device) as cluster:
         pipeline_rate(photos[: count // 10], cluster)

@@ -1,28 +1,24 @@
-"""Peak memory against the size of the corpus: python benchmarks/scale.py [SCRATCH_FOLDER]
+"""Peak memory against the size of the corpus: python benchmarks/scale.py [PHOTOS ...]
 
-Runs the real command on 10,000 and 100,000 tiny photos, and plans a list of a million and 2,000
-tars. It needs about 1.5 GB of disk, and Linux.
+Runs the real command on 100,000 and 1,000,000 tiny photos, and times a rerun of the first against a
+bare walk of its files. It needs Linux, and about 5 GB in TMPDIR. Exits with 1 if the driver or the
+scheduler grows by more than a quarter, or the rerun takes more than 4 walks.
 """
 
-import io
-import multiprocessing
+import os
 import re
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
 from PIL import Image
-from skimage import data
 
 PER_FOLDER = 1000
-MILLION = 1000 * PER_FOLDER
 
 
 def peak_megabytes(pid="self"):
@@ -30,6 +26,8 @@ def peak_megabytes(pid="self"):
 
 
 def make_photos(folder):
+    from skimage import data
+
     folder.mkdir()
     cat = data.chelsea()
     for number in range(PER_FOLDER):
@@ -46,10 +44,10 @@ def repeat(photos, folder, count):
 
 
 def run(corpus, out):
-    """The peak of each kind of process, and the seconds taken."""
+    """The peak of each kind of process."""
     program = Path(sys.executable).with_name("saliency")
     command = [program, "predict", corpus, "--out", out, "--model", "hs", "--workers", "2"]
-    start, peaks = time.monotonic(), defaultdict(float)
+    peaks = defaultdict(float)
     driver = psutil.Popen(command, stderr=subprocess.DEVNULL)
     while driver.poll() is None:
         with suppress(psutil.Error, OSError, TypeError):  # a process has just ended
@@ -63,80 +61,53 @@ def run(corpus, out):
                     peaks[role] = max(peaks[role], peak_megabytes(process.pid))
         time.sleep(0.2)
     assert driver.returncode == 0
-    shown = ", ".join(f"{role} {megabytes:.0f} MB" for role, megabytes in peaks.items())
-    return f"{shown}, {time.monotonic() - start:.0f} s"
+    return peaks
 
 
-def plan(title, source, out, pretend_done_like=None):
-    """Do what the driver does, with no worker. Only this process's peak is reported."""
-    from saliency_core import load_model
-    from saliency_core.inputs.content import sighting
-    from saliency_core.inputs.sources import list_inputs
-    from saliency_core.io.batches import batched
-    from saliency_core.io.lease import Lease
-    from saliency_core.ledger.planning import Plan
-    from saliency_core.ledger.publishing import publish
-    from saliency_core.rendering.options import OutputOptions
-
-    def planned(source, lease):
-        model = load_model("hs").id
-        return Plan(list_inputs(source), lease, model=model, options=OutputOptions())
-
-    def copied(task):
-        record = real[task.entry.name[-8:]]
-        outputs = {f"maps/{task.record.stem}.png": digests for digests in record.outputs.values()}
-        row = record.row | {"path": task.entry.name, "map": next(iter(outputs))}
-        seen = sighting(task.entry)
-        return replace(record, stem=task.record.stem, sighting=seen, outputs=outputs, row=row)
-
-    start = time.process_time()
-    with Lease(out) as lease:
-        made = planned(source, lease)
-        pending = sum(1 for tars in (False, True) for _ in made.tasks(tars))
-        seconds = time.process_time() - start
-        print(f"{title}: {pending:,} pending, {peak_megabytes():.0f} MB, {seconds:.0f} s of CPU")
-        if pretend_done_like:
-            with Lease(pretend_done_like[1]) as other:
-                done = planned(pretend_done_like[0], other).records()
-                real = {entry.name[-8:]: record for entry, record in done}
-            for batch in batched(made.tasks(False), 2000):
-                made.commit({task.entry.name: copied(task) for task in batch})
-            publish(made, "report.html")
-            print(f"  with every entry committed and published: {peak_megabytes():.0f} MB")
+def bare_walk(folder):
+    for entry in os.scandir(folder):
+        bare_walk(entry.path) if entry.is_dir() else entry.stat()
 
 
-def in_fresh_process(*arguments):
-    process = multiprocessing.get_context("spawn").Process(target=plan, args=arguments)
-    process.start()
-    process.join()
-    assert process.exitcode == 0
+def least_cpu_seconds(call):
+    def once():
+        start = time.process_time()
+        call()
+        return time.process_time() - start
+
+    return min(once() for _ in range(4))
 
 
-def main(root):
+def rerun_in_walks(corpus, out):
+    from saliency_flows.cluster.handle import Cluster
+    from saliency_flows.predict import predict
+
+    def rerun():
+        assert not predict(corpus, out, cluster=Cluster(), model="hs").computed
+
+    ours = least_cpu_seconds(rerun)
+    bare = least_cpu_seconds(lambda: (bare_walk(corpus), bare_walk(out / "maps")))
+    print(f"  again, with nothing new: {ours:.2f} s of CPU, or {ours / bare:.1f} bare walks")
+    return ours / bare
+
+
+def main(root, counts):
     make_photos(photos := root / "photos")
-    for count in (10_000, 100_000):
-        corpus = repeat(photos, root / f"corpus-{count}", count)
-        print(f"{count:,} photos: {run(corpus, root / f'out-{count}')}", flush=True)
-    print(f"  again, with nothing new: {run(corpus, root / f'out-{count}')}", flush=True)
-
-    listing = repeat(photos, root / "million", MILLION) / "list.txt"
-    with listing.open("w") as file:
-        for number in range(MILLION):
-            print("{:04d}/{:04d}.jpg".format(*divmod(number, PER_FOLDER)), file=file)
-    repeat(root / "out-10000/maps/0000", root / "out-million/maps", MILLION)
-    example = root / "corpus-10000", root / "out-10000"
-    in_fresh_process("A list of a million", listing, root / "out-million", example)
-    in_fresh_process("The same list, all done", listing, root / "out-million")
-
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w") as tar:
-        tar.add(photos / "0000.jpg", "0000.jpg")
-    (root / "tars").mkdir()
-    for number in range(2000):
-        (root / f"tars/{number:05d}.tar").write_bytes(content.getvalue())
-    in_fresh_process("2,000 tars", root / "tars", root / "out-tars")
+    peaks, walks = [], 0
+    for count in counts:
+        corpus, out = repeat(photos, root / f"corpus-{count}", count), root / f"out-{count}"
+        start = time.monotonic()
+        peaks.append(run(corpus, out))
+        shown = ", ".join(f"{role} {megabytes:.0f} MB" for role, megabytes in peaks[-1].items())
+        state = sum(path.stat().st_size for path in (out / ".saliency").rglob("*")) / count
+        print(f"{count:,} photos: {shown}, {time.monotonic() - start:.0f} s", flush=True)
+        print(f"  {state:.0f} bytes of state a photo", flush=True)
+        walks = walks or rerun_in_walks(corpus, out)
+    growth = max(peaks[-1][role] / peaks[0][role] for role in ("driver", "scheduler"))
+    print(f"The larger growth of the driver and the scheduler: {growth:.2f} times")
+    return growth > 1.25 or walks > 4
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir=sys.argv[1] if sys.argv[1:] else None) as scratch:
-        main(Path(scratch).absolute())
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(Path(scratch), [int(each) for each in sys.argv[1:]] or [100_000, 1_000_000]))

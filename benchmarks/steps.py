@@ -23,7 +23,7 @@ from yardstick import yardstick_seconds
 from saliency_core.features.backbone import TokenBackbone
 from saliency_core.features.deep import DeepStep
 from saliency_core.inputs.content import Content
-from saliency_core.inputs.sources import list_inputs
+from saliency_core.inputs.sources import list_pictures
 from saliency_core.io.batches import batched
 from saliency_core.models.extraction import Segmented
 from saliency_core.models.harf import Harf
@@ -67,7 +67,7 @@ def main():
     parser.add_argument("--photos", type=int, default=100)
     given = parser.parse_args()
     cv2.setNumThreads(1)
-    photos = list(islice(list_inputs(given.images), given.photos))
+    photos = list(islice(list_pictures(given.images), given.photos))
     stage(photos[:2])
     for step, (owner, name) in STEPS.items():
         setattr(owner, name, clocked(step, getattr(owner, name)))

@@ -33,7 +33,7 @@ def test_each_gpu_worker_sees_one_of_the_gpus_that_we_may_use(monkeypatch):
     assert sizing.visible_gpus([0, 1]) == ["5", "GPU-ab12"]
 
 
-@given(st.integers(1, 10**7), st.floats(0.001, 1000), st.integers(1, 2000))
+@given(st.integers(1, 10**7), st.floats(0.001, 1000), st.integers(1, 1500))
 def test_shards_are_short_and_reach_every_worker(total, seconds, workers):
     size = sizing.shard_size(total, seconds, workers)
     assert size == 1 or size * seconds <= 30

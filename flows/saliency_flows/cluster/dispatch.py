@@ -2,12 +2,11 @@
 
 import os
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
@@ -37,7 +36,8 @@ class _Attempt:
     losses: int = 0
     """How many workers were lost with this shard on them."""
     needs: list[list[str]] = field(default_factory=list)
-    """For each of its tasks, the workers that may run it."""
+    """For each of its tasks, the workers that may run it, unless any may."""
+    confined: bool = False
 
 
 class _Task(NamedTuple):
@@ -56,7 +56,7 @@ class Dispatcher:
         self._arrived: SimpleQueue[Future[Any]] = SimpleQueue()
         self._again: deque[_Attempt] = deque()
         self._photo_seconds = float(os.environ.get("SALIENCY_PHOTO_SECONDS", "300"))
-        self._token, self._numbers = uuid.uuid4().hex, count()
+        self._numbers = count()
         self._crashes = -known_crashes  # only new ones suggest a fault elsewhere
         self._any_worked = False
         self._refreshed = 0.0
@@ -107,7 +107,11 @@ class Dispatcher:
         with suppress(Empty):
             future = self._arrived.get(timeout=_REFRESH_SECONDS)
             attempt = self._flying.pop(future, None)
-            if attempt and (done := future.result()) is None:
+            if attempt and not attempt.needs and future.exception():
+                # A worker that has just joined may have had it, and may even lack our code.
+                attempt.confined = True
+                self._again.append(attempt)
+            elif attempt and (done := future.result()) is None:
                 self._lose(attempt)
                 self._refreshed = 0
         if isinstance(done, SaliencyError):
@@ -167,9 +171,12 @@ class Dispatcher:
                     "contrasts", on_worker.contrasts, {"workers": workers.for_shards, "priority": 2}
                 ),
             ]
+        elif workers.all_alike and not (near or attempt.confined):
+            call = replace(call, approval=workers.token if self._backend.remote else "")
+            tasks = [_Task(label, on_worker.whole_shard, {}, call)]
         else:
             tasks = [_Task(label, on_worker.whole_shard, {"workers": cpus}, call)]
-        attempt.needs = [task.options["workers"] for task in tasks]
+        attempt.needs = [task.options["workers"] for task in tasks if task.options]
         return tasks
 
     async def _run(self, tasks: list[_Task]) -> Done | SaliencyError | None:
@@ -181,7 +188,7 @@ class Dispatcher:
         try:
             for name, function, options, call in tasks:
                 # Keys of one group: the scheduler remembers every group for good.
-                key = (f"{name}-{self._token}", number)
+                key = (f"{name}-{self._workers.token}", number)
                 futures.append(
                     client.submit(function, *([call] if call else futures), key=key, **options)
                 )

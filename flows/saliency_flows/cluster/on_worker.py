@@ -22,6 +22,13 @@ T = TypeVar("T")
 _KEPT_BYTES = 256 << 20
 _BYTES_FOR_DEVICE = 600_000
 
+approved: set[str] = set()
+"""The tokens of the jobs that this process was asked about, and can do."""
+
+
+class NotApproved(Exception):
+    """The task went to a worker that has only just joined."""
+
 
 @dataclass(frozen=True, repr=False)  # Dask logs a failed task's arguments, and URLs hold secrets
 class Call:
@@ -29,6 +36,8 @@ class Call:
     shard: Any
     device: str
     photo_seconds: float
+    approval: str = ""
+    """Where any worker may take the task: the token that one must have been approved for."""
 
 
 class Done(NamedTuple, Generic[Result]):
@@ -94,6 +103,8 @@ def task(function: Callable[P, T]) -> Callable[P, T | SaliencyError]:
 
 @task
 def whole_shard(call: Call) -> Done:
+    if call.approval and call.approval not in approved:
+        raise NotApproved
     work = TimedWork(call, get_worker().address)
     if work.device == "cuda" and isinstance(call.job, PhotoJob):
         batch = _trees(call)

@@ -8,6 +8,8 @@ _WORKER_BYTES = 1.5 * 2**30
 _SHARD_SECONDS = 15
 _SHARDS_PER_WORKER = 8
 _GPU_BATCH = 32
+_SHARDS_A_SECOND = 100
+"""What one scheduler places with ease."""
 
 
 class Size(NamedTuple):
@@ -38,4 +40,5 @@ def visible_gpus(indices: list[int]) -> list[str]:
 def shard_size(total: int, seconds_per_unit: float, workers: int, on_gpu: bool = False) -> int:
     """Short enough that a crash loses little, and the last shards leave nobody idle for long."""
     shared_out = max(math.ceil(total / (_SHARDS_PER_WORKER * workers)), _GPU_BATCH * on_gpu)
-    return max(1, min(shared_out, round(_SHARD_SECONDS / seconds_per_unit)))
+    seconds = max(_SHARD_SECONDS, workers / _SHARDS_A_SECOND)
+    return max(1, min(shared_out, round(seconds / seconds_per_unit)))

@@ -1,7 +1,7 @@
 """Which workers there are, and whether each can do a job. None gets work before it is asked."""
 
 import asyncio
-import time
+import uuid
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -9,6 +9,7 @@ from importlib.metadata import version
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.features.device import usable_gpus
 from saliency_core.io import urls
+from saliency_flows.cluster import on_worker
 from saliency_flows.cluster.backends import Backend
 from saliency_flows.cluster.host import GPU
 from saliency_flows.cluster.jobs import Job
@@ -16,7 +17,6 @@ from saliency_flows.console import say
 
 _DISTRIBUTION = "saliency-flows"
 _NAMED_WORKERS = 5
-_STRAGGLER_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,19 @@ class Worker:
 class _Survey:
     job: Job
     check_access: bool
+    token: str
 
     def answer(self, probe_gpu: bool) -> Worker:
         indices, gpu_problem = usable_gpus() if probe_gpu else ([], "")
-        return Worker(
+        worker = Worker(
             has_cuda=bool(indices),
             gpu_problem=gpu_problem,
             problem=self._problem("check"),
             deep_problem=self._problem("check_deep") if self.job.uses_backbone else "",
         )
+        if not (worker.problem or worker.deep_problem):
+            on_worker.approved.add(self.token)
+        return worker
 
     def _problem(self, check: str) -> str:
         try:
@@ -67,15 +71,17 @@ class Workers:
         self._known: dict[str, Worker] = {}
         self._surveys: dict[str, Future[Worker | None]] = {}
         self._vetted: set[str] = set()
-        self._first_seen = 0.0
         self._begun = False
         self._expects_gpu = self._device != "cpu" and bool(backend.size and backend.size.gpus)
+        self.token = uuid.uuid4().hex
         self.split = False
         """Whether the backbone runs on workers of its own."""
         self.present: set[str] = set()
         self.for_shards: list[str] = []
         self.for_backbone: list[str] = []
         self.threads = 0
+        self.device = "cpu"
+        """Where the backbone runs: `auto` if that depends on the worker."""
         if backend.remote:
             self._check_scheduler()
 
@@ -95,16 +101,17 @@ class Workers:
             elif survey.done() and (worker := self._surveys.pop(address).result()):
                 self._known[address] = worker
         self._known = {key: one for key, one in self._known.items() if key in self.present}
-        if self._begun or self._all_are_in():
+        if self._begun or (self._known and not self._surveys):
             self._assign()
             self._begun = True
         backend.tend(one.name for one in self._known.values())
 
     @property
-    def device(self) -> str:
-        """Where the backbone runs: `auto` if that depends on the worker."""
-        found = {self._known[address].has_cuda for address in self.for_backbone}
-        return "auto" if len(found) > 1 else "cuda" if True in found else "cpu"
+    def all_alike(self) -> bool:
+        """Whether any worker will do. Naming thousands with every task would slow the scheduler."""
+        if self.for_shards is not self.for_backbone or self.device != "cpu":
+            return False
+        return not self._backend.remote or len(self.for_shards) == len(self.present)
 
     @property
     def lacking(self) -> str:
@@ -120,15 +127,6 @@ class Workers:
         counts += [_count(others, "CPU worker" if gpus else "worker")] if others else []
         device = self.device.replace("auto", "cpu and cuda")
         return f"{device}, with {' and '.join(counts)} on {self._backend.description}"
-
-    def _all_are_in(self) -> bool:
-        """Local workers start together, and a shard goes only to those that are known."""
-        if not self._known or self._surveys:
-            return False
-        self._first_seen = self._first_seen or time.monotonic()
-        if self._backend.remote or time.monotonic() - self._first_seen > _STRAGGLER_SECONDS:
-            return True
-        return len(self._known) >= sum(self._backend.size or ())
 
     def _assign(self) -> None:
         """A worker that is labelled, but has no GPU that works, is one more CPU worker."""
@@ -154,6 +152,8 @@ class Workers:
                 place = self._backend.description
                 raise UsageError(f"The device is cuda, but no worker on {place} has a GPU.")
             self.for_shards = self.for_backbone = fit
+        found = {self._known[key].has_cuda for key in self.for_backbone}
+        self.device = "auto" if len(found) > 1 else "cuda" if True in found else "cpu"
         self.threads = sum(self._known[key].threads for key in self.for_shards)
 
     def _problem(self, one: Worker, runs_backbone: bool) -> str:
@@ -185,7 +185,7 @@ class Workers:
             "labelled": labelled,
         }
         probe = self._device != "cpu" and (labelled or backend.size is None)
-        survey = _Survey(self._job, backend.remote)
+        survey = _Survey(self._job, backend.remote, self.token)
         only: dict = {"workers": [address], "on_error": "return"}
         try:
             if backend.remote:
