@@ -19,7 +19,7 @@ from saliency_core.io.batches import batched
 from saliency_core.ledger.ledger import Commit
 from saliency_core.ledger.records import Record, pack, to_table, unpack
 from saliency_flows.cluster.handle import Cluster
-from saliency_flows.predict import predict
+from saliency_flows.mode import run_directly
 from saliency_flows.tasks.counts import Counts
 from saliency_flows.tasks.predict import Finished, PhotosJob
 
@@ -58,7 +58,9 @@ def slowly(function):
 
 
 def main(count):
-    import saliency_core.reports.predict_report as report
+    run_directly()
+    from saliency_core.reports import predict_report as report
+    from saliency_flows.predict import predict
 
     for name in ("read_bytes", "write_bytes", "stat", "remove"):
         setattr(files, name, slowly(getattr(files, name)))
@@ -78,7 +80,7 @@ def main(count):
                 )
 
         cluster.on_progress = mark
-        photos = (Entry(f"{n:09d}.jpg", f"/{n:09d}.jpg", 20_000, "1") for n in range(count))
+        photos = [Entry(f"{n:09d}.jpg", f"/{n:09d}.jpg", 20_000, "1") for n in range(count)]
         assert predict(photos, out, cluster=cluster).computed == count
     wall, driver, scheduling = (count / (end - start) for start, end in zip(*marks, strict=True))
     print(f"{wall:,.0f} photos a second, with the scheduler and the workers on this machine too")

@@ -27,7 +27,7 @@ from saliency_core.ledger.records import SCHEMA, Record, to_table
 from saliency_core.rendering.options import OutputOptions
 
 REQUEST = Request(Source("/photos", "origin", "folder:"), "model", OutputOptions())
-STEMS = """SELECT printf('%05d/IMG_%09d', n // 1000, n) AS stem, 
+STEMS = """SELECT printf('%05d/IMG_%09d', n // 1000, n) AS stem,
     (hash(n) % 900000 + 9999)::BIGINT AS size,
     (1700000000000000000 + n * 7919)::VARCHAR || '-' || (1700000000000000000 + n * 104729) AS stamp
     FROM range($start, $stop) AS numbers(n)"""

@@ -7,7 +7,6 @@ scheduler grows by more than a quarter, or the rerun takes more than 4 walks.
 
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +16,8 @@ from pathlib import Path
 
 import psutil
 from PIL import Image
+
+from saliency_flows.mode import run_directly
 
 PER_FOLDER = 1000
 
@@ -48,7 +49,7 @@ def run(corpus, out):
     program = Path(sys.executable).with_name("saliency")
     command = [program, "predict", corpus, "--out", out, "--model", "hs", "--workers", "2"]
     peaks = defaultdict(float)
-    driver = psutil.Popen(command, stderr=subprocess.DEVNULL)
+    driver = psutil.Popen(command)
     while driver.poll() is None:
         with suppress(psutil.Error, OSError, TypeError):  # a process has just ended
             for process in (driver, *driver.children(recursive=True)):
@@ -79,11 +80,11 @@ def least_cpu_seconds(call):
 
 
 def rerun_in_walks(corpus, out):
-    from saliency_flows.cluster.handle import Cluster
+    run_directly()
     from saliency_flows.predict import predict
 
     def rerun():
-        assert not predict(corpus, out, cluster=Cluster(), model="hs").computed
+        assert not predict(corpus, out, model="hs").computed
 
     ours = least_cpu_seconds(rerun)
     bare = least_cpu_seconds(lambda: (bare_walk(corpus), bare_walk(out / "maps")))

@@ -1,10 +1,11 @@
 """DuckDB over Parquet files in a temporary folder, within a bound on memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -12,6 +13,8 @@ import pyarrow.parquet as pq
 
 from saliency_core.errors import StorageError
 from saliency_core.io import urls
+
+T = TypeVar("T")
 
 _LEAST_MEMORY, _MOST_MEMORY = 100 << 20, 8 << 30
 _MEMORY_A_ROW = 80
@@ -24,7 +27,7 @@ class Database:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._numbers = count()
-        self._rows = 0
+        self._memory = _LEAST_MEMORY
         settings: dict[str, Any] = {
             "threads": 1,
             "memory_limit": f"{_LEAST_MEMORY}B",
@@ -45,13 +48,14 @@ class Database:
 
     def expect(self, rows: int) -> None:
         """Above a million rows, a fixed amount of memory would cost too much time."""
-        if rows > self._rows and rows * _MEMORY_A_ROW > _LEAST_MEMORY:
-            self._rows = rows
-            self.run(f"SET memory_limit = '{min(rows * _MEMORY_A_ROW, _MOST_MEMORY)}B'")
+        self._allow(rows * _MEMORY_A_ROW)
 
     def run(self, sql: str, **values: Any) -> list[tuple[Any, ...]]:
-        with _failing():
-            return self._connection.execute(sql, values).fetchall()
+        """Of several statements, only the last can take values."""
+        *first, last = self._connection.extract_statements(sql)
+        for statement in first:
+            self._within_memory(partial(self._connection.execute, statement))
+        return self._within_memory(lambda: self._connection.execute(last, values).fetchall())
 
     def one(self, sql: str, **values: Any) -> Any:
         (row,) = self.run(sql, **values)
@@ -59,8 +63,10 @@ class Database:
 
     def batches(self, sql: str, **values: Any) -> Iterator[pa.RecordBatch]:
         """Other queries may run meanwhile."""
-        with _failing(), self._connection.cursor() as cursor:
-            yield from cursor.sql(sql, params=values).to_arrow_reader(_BATCH)
+        path = self.export(sql, **values)
+        with _failing(), pq.ParquetFile(path) as file:
+            path.unlink()
+            yield from file.iter_batches(_BATCH, use_threads=False)
 
     def rows(self, sql: str, **values: Any) -> Iterator[dict[str, Any]]:
         return (row for batch in self.batches(sql, **values) for row in batch.to_pylist())
@@ -79,9 +85,11 @@ class Database:
         return path
 
     def export(self, sql: str, **values: Any) -> Path:
-        with _failing(), self._connection.cursor() as cursor:
-            reader = cursor.sql(sql, params=values).to_arrow_reader(_BATCH)
+        def spooled() -> Path:
+            reader = self._connection.sql(sql, params=values).to_arrow_reader(_BATCH)
             return self.spool(reader, reader.schema)
+
+        return self._within_memory(spooled)
 
     def view(self, name: str, paths: Sequence[Path], with_id: bool = True) -> None:
         """The files' rows, each with an `id` that stays the same as more files are appended."""
@@ -90,6 +98,23 @@ class Database:
             f"""CREATE OR REPLACE VIEW {name} AS SELECT *{row_id}
             FROM read_parquet([{", ".join(map(_quoted, paths))}], hive_partitioning = false)"""
         )
+
+    def _allow(self, memory: int) -> bool:
+        if (memory := min(memory, _MOST_MEMORY)) <= self._memory:
+            return False
+        self._memory = memory
+        self._connection.execute(f"SET memory_limit = '{memory}B'")
+        return True
+
+    def _within_memory(self, query: Callable[[], T]) -> T:
+        """DuckDB spills most of what it holds, but it cannot say beforehand how much it cannot."""
+        while True:
+            try:
+                with _failing():
+                    return query()
+            except StorageError as error:
+                if "Out of Memory" not in str(error) or not self._allow(self._memory * 3 // 2):
+                    raise
 
     def _new_path(self) -> Path:
         return self._scratch / f"{next(self._numbers)}.parquet"
@@ -103,7 +128,7 @@ def _quoted(path: Path) -> str:
 def _failing() -> Iterator[None]:
     try:
         yield
-    except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
+    except (OSError, duckdb.OperationalError) as error:
         cause = urls.describe(error)[:300]
         raise StorageError(
             f"Cannot keep the plan in the temporary folder (TMPDIR): {cause}."

@@ -59,7 +59,7 @@ class Locator:
         db, out = self._ledger.db, self._ledger.out
         list_blocks(db, out)
         query = f"""SELECT r.*, file, start FROM records r LEFT JOIN blocks ON block = {BLOCK_OF}
-            WHERE input IN (SELECT unnest($names))"""
+            WHERE list_contains($names, input)"""
         names = list({row["shard"] or row["path"] for row in rows})
         records = {found["input"]: found for found in db.rows(query, names=names)}
         inputs = self._find([from_row(found) for found in records.values()])

@@ -155,7 +155,7 @@ class Plan:
             options=request.options.digest,
             model=request.model,
         )
-        self._db.run("CREATE VIEW absent AS SELECT record AS id FROM matched WHERE entry IS NULL")
+        self._db.run("CREATE TABLE absent AS SELECT record AS id FROM matched WHERE entry IS NULL")
 
     def _keeps_other_models(self) -> bool:
         request, history = self._request, self._history

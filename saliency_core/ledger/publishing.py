@@ -97,13 +97,14 @@ class Publisher:
         if not numbers:
             return
         query = f"""SELECT bucket, input, error, result, {_ROWS_PATH} AS tar_rows FROM {_SHOWN}
-            WHERE bucket IN (SELECT unnest($numbers)) ORDER BY bucket, input"""
+            WHERE $stale[bucket + 1] ORDER BY bucket, input"""
+        empty = set(numbers)
+        stale = [number in empty for number in range(max(numbers) + 1)]
         pieces = (
             (number, rows.filter(pc.equal(rows["bucket"], number)))
-            for rows in self._ledger.db.batches(query, shift=shift, numbers=numbers)
+            for rows in self._ledger.db.batches(query, shift=shift, stale=stale)
             for number in rows["bucket"].unique().to_pylist()
         )
-        empty = set(numbers)
         for number, group in groupby(pieces, lambda piece: piece[0]):
             empty.remove(number)
             yield number, pa.concat_tables(x for _, rows in group for x in self._results(rows))
