@@ -25,6 +25,9 @@ deployments:
   - name: train
     entrypoint: saliency_flows.train.train
     work_pool: *pool
+  - name: test
+    entrypoint: saliency_flows.test.test
+    work_pool: *pool
   - name: evaluate
     entrypoint: saliency_flows.evaluate.evaluate
     work_pool: *pool

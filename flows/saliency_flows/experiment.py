@@ -122,6 +122,8 @@ def predict_corpus(
         on_model_change=wanted.on_model_change or ("keep" if plan.train_set else on_model_change),
         prune=wanted.prune,
         replace=wanted.replace,
+        corrections=wanted.corrections,
+        root=wanted.root,
         report=_predictions_report(plan),
     )
     say(summary.describe())
@@ -167,7 +169,8 @@ def _summed_up(
             summary.fault = f"{step}: {fault}"
 
     def count_photos(step: str, run: PredictSummary) -> None:
-        tally = Tally(run.computed, run.reused, run.failed - run.known_failed, run.known_failed)
+        new = run.failed - run.known_failed
+        tally = Tally(run.computed + run.rendered, run.reused, new, run.known_failed)
         count(step, run.failures, run.failed, tally)
 
     if training:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from prefect import Flow, Task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext, TaskRunContext
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
 from prefect.states import State
 from prefect.utilities.annotations import opaque
 
@@ -109,7 +109,7 @@ def as_task(function: Callable[..., Any], name: str) -> Callable[..., Any]:
                 return function(*args, **kwargs)
 
         def should_retry(_task: Any, _run: Any, state: State) -> bool:
-            if not retries.may_pass(state.data, attempts > 1 or bool(flow_run.deployment_id)):
+            if not retries.may_pass(state.data, attempts > 1 or bool(deployment.id)):
                 return False
             flow.cluster.close()  # its client may be dead, and the next job connects afresh
             warn(f"{state.data} Trying again in {delays[attempts - 1]:g} s.")

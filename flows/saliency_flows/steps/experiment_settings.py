@@ -75,6 +75,8 @@ class Predict(OutputOptions):
     images: Place
     prune: bool = False
     replace: bool = False
+    corrections: Place | None = None
+    root: Place | None = None
     on_model_change: Literal["refuse", "keep", "redo"] | None = None
 
     @property
@@ -188,7 +190,8 @@ def load_experiment(
         pinned = resolve_model(located(wanted, SHIPPED))
         companion = load_model(pinned, "cpu").companion
     if predict:
-        predict = predict.model_copy(update={"images": located(predict.images)})
+        places = predict.model_dump(include={"images", "corrections", "root"}, exclude_none=True)
+        predict = predict.model_copy(update={key: located(x) for key, x in places.items()})
         next(find_corpus(predict.images, out).entries(out))
     validation = train.validation if train else None
     test_sets = {name: placed(dataset) for name, dataset in settings.test.items()}
