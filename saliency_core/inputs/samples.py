@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.members import Kind, member_url
-from saliency_core.inputs.names import printable
 from saliency_core.io.digests import digest_of
 
 Role = Literal["photo", "mask", "map"]
@@ -58,4 +57,5 @@ def as_text(value: object) -> str | None:
     if value is None or value == "" or value != value:
         return None
     plain = not isinstance(value, bool | list | dict)
-    return printable(str(value) if plain else json.dumps(value, ensure_ascii=False, default=str))
+    text = str(value) if plain else json.dumps(value, ensure_ascii=False, default=str)
+    return text.encode(errors="backslashreplace").decode()

@@ -93,6 +93,13 @@ def test_tars_and_parquet_may_be_on_s3(tmp_path, s3_url):
         assert (found.figures, sorted(found.by_value)) == (expected, ["0", "1"])
 
 
+def test_masks_alone_show_no_photo_whatever_their_format_and_folder(tmp_path):
+    maps, masks = write_pairs(tmp_path / "caf\udce9", "a")
+    (masks / "a.png").rename(masks / "a.tif")
+    (example,) = evaluated(maps, masks, tmp_path / "out").worst
+    assert list(example.pictures) == ["map", "mask", "errors"]
+
+
 def test_several_datasets_each_have_a_folder_of_maps(tmp_path):
     sets = {"one": "ab", "two": "abc"}
     for name, pairs in sets.items():

@@ -72,7 +72,7 @@ def test_reports_show_names_as_text_and_fit_wide_and_narrow_screens(tmp_path):
         assert all(page["pictures"])
         assert SCRIPT in page["text"]
         assert f"{first.figures['max_f']:.3f}" in page["text"]
-    assert [len(page["pictures"]) for page in seen[::2]] == [2 + 5 * 4, 2 + 2 * 5 * 3, 2 * 2]
+    assert [len(page["pictures"]) for page in seen[::2]] == [2 + 5 * 4, 2 + 2 * 5 * 3, 1 + 2 * 2]
     for expected in (*NAMES, "Object size", "Border", "Worst photos", "Best photos"):
         assert expected in seen[0]["text"]
     assert "second set in detail" in seen[2]["text"]

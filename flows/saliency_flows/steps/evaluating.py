@@ -90,7 +90,9 @@ class Method:
         for name in names:
             image, mask = self.matching.images.first(name), self.matching.masks.first(name)
             if image and mask:
-                each = self.wanted(name, image, mask)._replace(photo=photos.first(name))
+                # In a folder of JPEG or TIFF masks, each would pass for its own photo.
+                photo = None if (photo := photos.first(name)) == mask else photo
+                each = self.wanted(name, image, mask)._replace(photo=photo)
                 wanted[f"{each.signature} {each.photo and each.photo.signature}"] = each
         known = (read_document(cache) or {}).get("rows", {})
         drawn = {wanted[key].pair.name: row for key, row in known.items() if key in wanted}
