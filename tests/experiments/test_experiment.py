@@ -8,7 +8,7 @@ import pytest
 from bs4 import BeautifulSoup
 from PIL import Image, ImageOps
 
-from corpora import InProcess, numbered, put, rows
+from corpora import InProcess, numbered, put, rows, tar_of
 from saliency_core import load_model
 from saliency_core.errors import UsageError
 from saliency_core.io.lease import Lease
@@ -177,6 +177,18 @@ def test_new_photos_are_set_against_earlier_ones_and_only_new_failures_fail_a_ru
     (tmp_path / "out/history.parquet").write_bytes(b"mine")
     with pytest.raises(UsageError, match="Move it away"):
         night({})
+
+
+def test_a_test_set_in_a_tar_scores_like_its_loose_files(tmp_path):
+    loose = copy_pairs("sod", 2, tmp_path / "sod")
+    members = {}
+    for photo in sorted(loose.glob("images/*")):
+        members[photo.name] = photo.read_bytes()
+        members[f"{photo.stem}.mask.png"] = (loose / f"masks/{photo.stem}.png").read_bytes()
+    plan = b'out = "out"\nmodel = "hs"\ntest = { loose = "sod", packed = "sod.tar" }'
+    put(tmp_path, {"sod.tar": tar_of(members), "plan.toml": plan})
+    first, second = run(tmp_path).evaluations
+    assert (second.images, second.figures) == (2, first.figures)
 
 
 def test_a_small_dataset_holds_out_enough_photos_to_judge_by(tmp_path):

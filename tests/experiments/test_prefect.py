@@ -45,6 +45,15 @@ def test_run_brings_its_own_servers_and_leaves_none(nightly):
     command.assert_nothing_left()
 
 
+def test_a_single_command_with_no_server_does_not_import_prefect(nightly):
+    arguments = nightly.parent / "photos/000.jpg", "--out", nightly.parent / "out", "--model", "hs"
+    env = {"PYTHONPROFILEIMPORTTIME": "1", "PREFECT_HOME": str(nightly.parent)}
+    lines = saliency("predict", *arguments, env=env).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "saliency_flows.orchestration" in imported
+    assert "prefect" not in imported
+
+
 def test_a_killed_run_leaves_no_server(nightly):
     with Command("run", nightly) as command:
         wait_until(lambda: command.family("uvicorn"), "its server")

@@ -64,11 +64,11 @@ def test_an_outage_of_the_storage_is_outwaited(api, s3_server, s3_url, tmp_path)
 
 def test_wrong_usage_is_not_retried_and_no_password_is_recorded(api, tmp_path):
     model = "--model", "hs", "--min-confidence", 0.5
-    photo = "http://ann:hunter22@127.0.0.1:1/a.jpg?signature=hunter22"
+    photo = "memory://ann:hunter22@photos/a.jpg"
     command = saliency("predict", photo, "--out", tmp_path / "out", *model, status=2)
     assert "Trying again" not in command.stderr
     run = last_run(api)
     assert run["state_type"] == "FAILED"
     assert run["state"]["message"].startswith("hs gives no confidence")
-    assert run["parameters"]["images"] == "http://127.0.0.1:1/a.jpg"
+    assert run["parameters"]["images"] == "memory://photos/a.jpg"
     assert "hunter22" not in str([run, api.of_run("logs", run["id"])])
