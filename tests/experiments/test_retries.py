@@ -63,12 +63,11 @@ def test_an_outage_of_the_storage_is_outwaited(api, s3_server, s3_url, tmp_path)
 
 
 def test_wrong_usage_is_not_retried_and_no_password_is_recorded(api, tmp_path):
-    model = "--model", "hs", "--min-confidence", 0.5
     photo = "memory://ann:hunter22@photos/a.jpg"
-    command = saliency("predict", photo, "--out", tmp_path / "out", *model, status=2)
+    command = saliency("predict", photo, "--out", tmp_path / "out", "--model", "hs", status=2)
     assert "Trying again" not in command.stderr
     run = last_run(api)
     assert run["state_type"] == "FAILED"
-    assert run["state"]["message"].startswith("hs gives no confidence")
+    assert run["state"]["message"] == "There is no file or folder at memory://photos/a.jpg."
     assert run["parameters"]["images"] == "memory://photos/a.jpg"
     assert "hunter22" not in str([run, api.of_run("logs", run["id"])])
