@@ -18,7 +18,12 @@ from saliency_core.ledger.corrections import corrections_folder
 from saliency_core.ledger.database import Database
 from saliency_core.ledger.kept import Packing
 from saliency_core.ledger.ledger import Ledger
-from saliency_core.ledger.listings import list_corpus, list_outputs, remove_partials
+from saliency_core.ledger.listings import (
+    list_corpus,
+    list_outputs,
+    remove_empty_shapes,
+    remove_partials,
+)
 from saliency_core.ledger.locating import Locator, listed_urls
 from saliency_core.ledger.origins import Source
 from saliency_core.ledger.pieces import pieces_folder
@@ -308,6 +313,7 @@ def publish(work: _Work, run: _Run) -> None:
         written = list(run.cluster.map(PackJob(run.lease.permit), packing.packs(), megabytes))
         run.lease.confirm()
         packing.remove_spent(written)
+        remove_empty_shapes(out)
     work.steps.ledger.compact(run.lease)
     files.remove_tree(pieces_folder(out))
     if run.cluster.lost_workers:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -73,6 +74,15 @@ def list_outputs(db: Database, out: str, spread: Spread, tidy: bool = True) -> N
 def remove_partials(out: str) -> None:
     if urls.is_local(out):
         deque(_outputs(out, in_threads, True), 0)
+
+
+def remove_empty_shapes(out: str) -> None:
+    """The folders, such as `crops/16x9`, of shapes that no photo has any more."""
+    for kind in ("crop", "cutout") if urls.is_local(out) else ():
+        for folder in urls.local_path(urls.join(out, OUTPUT_FOLDERS[kind])).glob("[0-9]*x[0-9]*"):
+            below = chain([folder], folder.rglob("*"))
+            if all(x.is_dir() and not x.is_symlink() for x in below):
+                files.remove_tree(folder)
 
 
 def _outputs(out: str, spread: Spread, tidy: bool) -> Iterator[tuple[str, int]]:

@@ -75,7 +75,9 @@ class Locator:
         if row["shard"]:
             return self._in_archive(row, record, url, kept)
         pictures = {kind: urls.join(out, row[kind]) for kind in KINDS if row[kind]}
-        return Located(record.stem, url, record.digest, pictures, read_spans(out, [kept])[0])
+        # Under a model that reads contour files, the hash is of two files.
+        digest = "" if "+" in record.signature else record.digest
+        return Located(record.stem, url, digest, pictures, read_spans(out, [kept])[0])
 
     def _in_archive(self, row: Row, record: Record, url: str, index: Span | None) -> Located:
         out, stem = self._ledger.out, f"{record.stem}/{row['key']}"

@@ -20,6 +20,7 @@ from saliency_core.io import files
 from saliency_core.io.parts import list_parts, to_parquet, write_part
 from saliency_core.ledger.writer import ShardWriter
 from saliency_flows.review import review
+from saliency_flows.steps import estimate
 from saliency_flows.tasks import models as model_jobs
 from saliency_flows.tasks import tars as tar_jobs
 
@@ -184,6 +185,24 @@ def test_a_limit_is_spread_and_kept(run, out, assert_fresh):
     with no_model():
         assert run(limit=5, max_size=50)[:2] == (0, 5)
     assert len(rows(out)) == 13
+
+
+def test_a_dry_run_changes_nothing_and_foretells_the_run(run, corpus, out, monkeypatch):
+    def everything():
+        return {x: x.stat().st_mtime_ns for x in out.rglob("*")}
+
+    monkeypatch.setattr(estimate, "Cluster", InProcess)
+    run(save="none")
+    (corpus / "003.jpg").unlink()
+    put(corpus, {"new.jpg": photo(40)})
+    before, given = everything(), {"model": "hs", "prune": True, "dry_run": True}
+    found = predict(corpus, out, cluster=InProcess(), **given).estimate
+    assert everything() == before
+    assert (found.with_model, found.pruned) == (1, 1)
+    assert run(prune=True) == (1, 12, 0, 0)
+    loose = predict(f"{corpus}/*.jpg", out / "new", cluster=InProcess(), **given).estimate
+    assert loose.picture_bytes == sum(x.stat().st_size for x in (out / "maps").iterdir())
+    assert not (out / "new").exists()
 
 
 def test_the_tables_paths_are_a_list_of_inputs(run, corpus, out, tmp_path):

@@ -19,7 +19,8 @@ class Estimate:
 
     with_model: float = 0
     without_model: float = 0
-    archives: int = 0
+    is_exact: bool = True
+    """Whether those two are counted, and not estimated."""
     done: int = 0
     absent: int = 0
     pruned: int = 0
@@ -30,7 +31,7 @@ class Estimate:
     workers: int = 1
 
     def describe(self) -> str:
-        about = "about " if self.archives else ""
+        about = "" if self.is_exact else "about "
         lines = [
             f"A run would compute {about}{self.with_model:,.0f} photos, and make "
             f"{about}{self.without_model:,.0f} without the model. {self.done:,} are already done."
@@ -69,14 +70,14 @@ def estimate(
             (trial,) = here.map(TrialJob(job), plan.shards(share.tars, most, share.kept), 1)
             in_tars = trial.photos_a_byte * size or guessed_samples(inputs, size)
             measured.append((share, in_tars if share.tars else inputs, trial))
-            found.archives += inputs * share.tars
     total = sum(count for _, count, _ in measured)
     for share, count, trial in measured:
         count *= min(1, (limit or total) / total)
-        # Under a limit the plan does not tell the two apart, but the trial does.
-        with_model = not share.kept and (limit is None or trial.predictions > 0)
-        found.with_model += count * with_model
-        found.without_model += count * (not with_model)
+        # The plan does not know of every photo that needs no model, such as a corrected one.
+        without = 1 if share.kept else trial.rendered / max(1, trial.photos)
+        found.with_model += count * (1 - without)
+        found.without_model += count * without
+        found.is_exact &= not share.tars and without in (0, 1)
         found.tried += trial.photos
         found.core_seconds += (scale := count / max(1, trial.photos)) * trial.seconds
         found.picture_bytes += scale * trial.pictures

@@ -22,6 +22,8 @@ class Trial(NamedTuple):
     pictures: int = 0
     predictions: int = 0
     """Bytes, like `pictures`."""
+    rendered: int = 0
+    """The photos that needed no model."""
     photos_a_byte: float = 0
     """Of archives."""
 
@@ -31,6 +33,7 @@ class TrialJob(Job[Shard, Trial]):
     job: PhotosJob | SamplesJob
 
     label = "Measuring"
+    unit = "%"
 
     def units(self, shard: Shard, result: Trial) -> float:
         return 1
@@ -51,9 +54,10 @@ class TrialJob(Job[Shard, Trial]):
 
     def _measure(self, items: Iterator[Any], work: Work) -> Trial:
         job: Any = self.job
-        photos = pictures = predictions = 0
+        photos = pictures = predictions = rendered = 0
         seconds, is_warm = 0.0, False
-        for photos, item in enumerate(items, 1):  # noqa: B007
+        for item in items:
+            photos += 1
             # The first photo also loads the code and the model.
             is_warm = is_warm or isinstance(job.outcome(item, work), Made)
             start = time.process_time()
@@ -62,4 +66,5 @@ class TrialJob(Job[Shard, Trial]):
             if isinstance(made, Made):
                 pictures += sum(map(len, made.files.values()))
                 predictions += len(made.prediction)
-        return Trial(photos, seconds, pictures, predictions)
+                rendered += not made.computed
+        return Trial(photos, seconds, pictures, predictions, rendered)
