@@ -1,5 +1,7 @@
 """`infra/prefect.yaml` on a process pool, with a real worker, and Prefect on PostgreSQL."""
 
+import time
+
 import pytest
 from PIL import Image
 
@@ -63,10 +65,12 @@ def test_a_cancelled_run_leaves_no_process_and_its_retry_does_what_is_left(pool,
     finished = identities(out)
     assert 0 < len(finished) < 12
 
+    # The worker still reports the old process's exit, and would mark an instant retry as crashed.
+    time.sleep(8)
     (pool.traps / "open").touch()
     pool.press(run, "SCHEDULED", "AwaitingRetry")
     state = pool.api.final_state(run)
-    assert state["type"] == "COMPLETED", state
+    assert state["type"] == "COMPLETED", f"{state}\n{pool.worker.stderr}"
     reused = int(state["message"].partition(" already done")[0].split()[-1])
     assert 0 < reused <= len(finished)
     assert len(finished.items() & identities(out).items()) == reused
