@@ -101,3 +101,16 @@ def test_a_damaged_checkpoint_counts_as_none(tmp_path):
     for damaged in (b"", whole[:-9], whole[:-20] + bytes([whole[-20] ^ 1]) + whole[-19:]):
         path.write_bytes(damaged)
         assert checkpoint.load("part") is None
+
+
+def test_for_a_model_at_a_url_the_work_waits_in_the_cache_folder(tmp_path, monkeypatch, capsys):
+    dataset, out = copy_pairs("duts-train", 7, tmp_path / "set"), f"memory://{tmp_path.name}/model"
+    recipe = TINY.changed(token_score={"min_steps": 2})
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(fitting, "boost", lambda *_: 1 / 0)
+        train(dataset, out, recipe=recipe, cluster=InProcess())
+    assert list(tmp_path.glob("cache/**/*.safetensors"))
+    assert train(dataset, out, recipe=recipe, cluster=InProcess()).model_id == load_model(out).id
+    assert "0 computed, 7 already done" in capsys.readouterr().err
+    assert not [path for path in tmp_path.glob("cache/**/*") if path.is_file()]
