@@ -35,6 +35,9 @@ from saliency_flows.steps.training_set import Dataset, TrainingSet, pairs_of, pr
 from saliency_flows.steps.training_summary import Rival, TrainSummary
 from saliency_flows.steps.unfinished import unfinished_folder
 
+_FEW_PHOTOS = 6
+"""So few are scored without any worker."""
+
 
 class Plan(NamedTuple):
     chosen: TrainingSet
@@ -77,9 +80,9 @@ def train(
     plan = choose_pairs(dataset, validation, out, from_model, recipe, labels, unusual_masks)
     with unfinished_folder(out) as unfinished:
         features = extract_features(plan, store, unfinished, cluster)
-        model = fit_model(plan, features, unfinished, cluster)
-        # Before saving, which may replace the starting model.
+        # Now, while the workers are up, and before saving may replace the starting model.
         rival = score_rival(from_model or "default", plan, cluster) if compare else None
+        model = fit_model(plan, features, unfinished, cluster)
         return validate(save(model, out), model.id, plan, rival, cluster)
 
 
@@ -155,7 +158,8 @@ def validate(
     folder: str, model_id: str, plan: Plan, rival: tuple[str, Totals] | None, cluster: Cluster
 ) -> TrainSummary:
     roles = plan.chosen.roles
-    totals = model_totals(folder, roles["validation"], cluster=cluster)
+    with _beside_the_fit(cluster, len(roles["validation"])):
+        totals = model_totals(folder, roles["validation"], cluster=cluster)
     return TrainSummary(
         model_id,
         urls.display(folder),
@@ -165,6 +169,19 @@ def validate(
         Rival(rival[0], rival[1].figures(), Evidence.of(totals, rival[1])) if rival else None,
         plan.chosen.failures,
     )
+
+
+@contextmanager
+def _beside_the_fit(cluster: Cluster, photos: int) -> Iterator[None]:
+    """This process is now as large as a worker, so it starts only one unless told otherwise."""
+    if cluster.address or cluster.workers or photos <= _FEW_PHOTOS:
+        yield
+        return
+    cluster.workers = 1
+    try:
+        yield
+    finally:
+        cluster.workers = None
 
 
 @contextmanager

@@ -89,6 +89,7 @@ class TrainingSet:
             self._drop(
                 role, {p.name: why for p in members if (why := causes.get(f"{role}/{p.name}"))}
             )
+        self._require_enough()
         return summary
 
     def samples(self, role: str, features: FeatureStore) -> list[TrainingView]:
@@ -102,7 +103,6 @@ class TrainingSet:
                 return []
             return labeller.views(pair.name, f"{role}/{pair.name}", mask.foreground, mask.ignored)
 
-        self._require_enough()
         members, samples = self.roles[role], []
         with progress(f"Reading {role} masks", len(members), "masks") as show:
             for done, views in enumerate(overlapped(read, members, members[0].mask.url), 1):
