@@ -1,15 +1,10 @@
 """A run is stopped at each of its writes and deletions in turn, and then run again."""
 
-import errno
-import os
 import shutil
-from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
-
-import pytest
 
 from corpora import InProcess, numbered, outputs, photo, put, rows, tar_of
+from full_disk import disk_full_after
 from saliency_core.errors import StorageError
 from saliency_core.inputs.sources import list_pictures
 from saliency_core.recipes.recipe import load_recipe
@@ -17,26 +12,6 @@ from saliency_core.rendering.options import output_options
 from saliency_flows.extract import extract
 from saliency_flows.predict import predict
 from services import TESTS
-
-
-@contextmanager
-def disk_full_after(changes):
-    """Yields a list that is empty unless the disk did fill."""
-    counter, refused = count(), []
-
-    def failing(call):
-        def wrapper(target, *args, **kwargs):
-            if not str(target).endswith(".partial") and next(counter) >= changes:
-                refused.append(target)
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            return call(target, *args, **kwargs)
-
-        return wrapper
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "fsync", failing(os.fsync))
-        patch.setattr(Path, "unlink", failing(Path.unlink))
-        yield refused
 
 
 def stop_everywhere(run, start, out, step=1):
