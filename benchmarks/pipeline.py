@@ -18,7 +18,7 @@ from saliency_core import load_model
 from saliency_core.inputs.sources import list_pictures
 from saliency_flows.cluster.backends import WORKER_ENVIRONMENT
 from saliency_flows.cluster.handle import Cluster
-from saliency_flows.predict import predict
+from saliency_flows.mode import run_directly
 
 
 def bare_loop(urls):
@@ -38,6 +38,9 @@ def bare_rate(photos):
 
 
 def pipeline_rate(photos, cluster):
+    run_directly()
+    from saliency_flows.predict import predict
+
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
         assert predict(photos, out, cluster=cluster).computed == len(photos)

@@ -241,7 +241,10 @@ def test_a_full_temporary_folder_is_named(photos, tmp_path):
 
 
 def test_another_system_is_refused_in_a_sentence():
-    script = "import sys; from saliency_flows.cli.app import main; sys.platform = 'win32'; main()"
+    script = (
+        "import sys; sys.modules.update(fcntl=None, resource=None);"
+        "from saliency_flows.cli.app import main; sys.platform = 'other'; main()"
+    )
     with Command("-c", script, "status", ".", program=[sys.executable]) as refused:
         assert refused.wait() == 2
     assert (

@@ -109,7 +109,7 @@ def test_the_authors_ucm2_files_replace_our_contours(recipe, tmp_path):
     steps = found[:, 1:] != found[:, :-1]
     assert steps.any()
     assert loadmat(contours)["ucm2"][1::2, 2:-1:2][steps].all()
-    with pytest.raises(PictureError, match="No ucm2"):
+    with pytest.raises(PictureError, match="No contours"):
         load_model(model).predict(np.asarray(Image.open(photos[0])))
 
     for photo in photos[3:]:
@@ -119,4 +119,4 @@ def test_the_authors_ucm2_files_replace_our_contours(recipe, tmp_path):
     (dataset / f"ucm2/{photos[1].stem}.mat").unlink()
     assert predict(dataset / "images", out, cluster=InProcess(), model=model).computed == 0
     errors = [(row["error"] or "").partition(":")[0] for row in rows(out).values()]
-    assert errors == ["Not a ucm2 file", "No ucm2", ""]
+    assert errors == ["Not a ucm2 file", "No contours", ""]

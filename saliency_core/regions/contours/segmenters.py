@@ -27,7 +27,7 @@ class ByUcm2File(Segmenter):
 
     def tree(self, pixels: np.ndarray, leaf_count: int, companion: bytes | None) -> Tree:
         if companion is None:
-            raise PictureError("No ucm2: this model reads a file of contours with each photo.")
+            raise PictureError("No contours: this model reads a ucm2 file with each photo.")
         return ucm_tree(read_ucm(companion), pixels.shape, leaf_count)
 
 
