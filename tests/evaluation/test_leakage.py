@@ -1,13 +1,17 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from corpora import put, tar_of
 from saliency_core.inputs.pairs import find_pairs
 from saliency_core.inputs.photos import as_pixels
 from saliency_core.metrics import leakage
 from saliency_core.metrics.leakage import find_copies, fingerprint
 from saliency_flows.cluster.handle import Cluster
+from saliency_flows.predict import predict
+from saliency_flows.steps.fingerprints import as_read
 from saliency_flows.steps.leakage import Leak, find_leaks
 from support import copy_pairs, shared
 
@@ -56,3 +60,21 @@ def test_the_closest_copy_is_found_across_blocks_and_blank_photos_match_nothing(
     prints = np.stack([fingerprint(photo) for photo in photos])
     known = np.vstack([prints[[7]] * 0.95, prints[1:]])
     assert find_copies(prints, known).tolist() == [-1, 1, 2, 3, 4, 5, 6, 7, -1, -1]
+
+
+def test_copies_are_found_inside_tars(tmp_path):
+    loose = find_pairs(copy_pairs("duts-val", 3, tmp_path / "loose")).pairs
+    for name, pairs in {"train.tar": loose[:2], "test.tar": loose[1:]}.items():
+        members = {f"{pair.name}.jpg": Path(pair.image.url).read_bytes() for pair in pairs}
+        members |= {f"{pair.name}.mask.png": Path(pair.mask.url).read_bytes() for pair in pairs}
+        put(tmp_path, {name: tar_of(members)})
+    train, test = (find_pairs(tmp_path / name).pairs for name in ("train.tar", "test.tar"))
+    with Cluster(workers=1) as cluster:
+        found = find_leaks(train, {"held": test}, cluster=cluster)
+        digests = [row[1:] for row in as_read(train, cluster)]
+        assert digests == [row[1:] for row in as_read(loose[:2], cluster)]
+        assert (
+            predict([x.image for x in test], tmp_path / "out", model="hs", cluster=cluster).computed
+            == 2
+        )
+    assert found.leaks == [Leak(train[1].name, "held", test[0].name)]

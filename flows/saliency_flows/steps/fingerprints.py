@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from saliency_core.inputs.content import read_photos
 from saliency_core.inputs.entries import Entry
+from saliency_core.inputs.members import read_picture
 from saliency_core.inputs.pairs import Pair
-from saliency_core.io import files
 from saliency_core.io.digests import digest_of
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.cluster.jobs import Job, Work
@@ -64,4 +64,4 @@ class _Digesting(Job[list[Entry], dict[str, str | None]]):
         return {entry.url: content.digest for entry, content in contents}
 
     def check(self) -> None:
-        files.read_bytes(self.example.url)
+        read_picture(self.example.url)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError
+from saliency_core.inputs.members import read_picture
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import decode_photo
-from saliency_core.io import files, urls
+from saliency_core.io import urls
 from saliency_core.metrics.leakage import find_copies, fingerprint
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.cluster.jobs import Job, Work
@@ -48,7 +49,7 @@ class FingerprintJob(Job[list[str], Prints]):
     seconds_per_unit = 0.005
 
     def check(self) -> None:
-        files.read_bytes(self.sample)
+        read_picture(self.sample)
 
     def run(self, shard: Sequence[str], work: Work) -> Prints:
         prints = {}
@@ -56,7 +57,7 @@ class FingerprintJob(Job[list[str], Prints]):
             # A photo that cannot be read cannot leak, and the stage that needs it will name it.
             unreadable = suppress(PictureError, MissingFile, Forbidden)
             with unreadable, work.guard(urls.display(url)):
-                prints[url] = fingerprint(decode_photo(files.read_bytes(url)).pixels)
+                prints[url] = fingerprint(decode_photo(read_picture(url)).pixels)
         return prints
 
 
