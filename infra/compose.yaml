@@ -61,6 +61,8 @@ services:
     command: >-
       dask scheduler --host ${SCHEDULER_HOST:-scheduler} --port ${SCHEDULER_PORT:-8786}
       --no-dashboard --dashboard-address 127.0.0.1:0
+    environment:
+      DASK_DISTRIBUTED__ADMIN__LOW_LEVEL_LOG_LENGTH: "2"
     ports: ["127.0.0.1:${SCHEDULER_PORT:-8786}:${SCHEDULER_PORT:-8786}"]
 
   cpu-worker:

@@ -66,6 +66,17 @@ def test_only_a_few_shards_are_in_flight(two_workers):
     assert len(drawn) == 100
 
 
+def test_finished_shards_are_not_kept_in_dasks_logs(two_workers):
+    list(two_workers.map(Steps(), ([name] for name in names(40)), 40))
+    client = two_workers._backend.client
+    kept = client.run_on_scheduler(
+        lambda dask_scheduler: [
+            len(each.recent_message_log) for each in dask_scheduler.stream_comms.values()
+        ]
+    )
+    assert max(*kept, len(client.scheduler_comm.recent_message_log)) <= 2
+
+
 def test_everything_listens_on_loopback_and_wants_a_certificate(two_workers):
     run(two_workers, Steps(), names(4))
     family = psutil.Process().children(recursive=True)

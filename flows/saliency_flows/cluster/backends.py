@@ -11,6 +11,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
+import dask
 from distributed import Client, Security
 from distributed.utils import silence_logging_cmgr
 
@@ -24,6 +25,8 @@ from saliency_flows.cluster.sizing import Size
 T = TypeVar("T")
 
 _SILENCE_SECONDS = 60
+# For debugging, Dask keeps the last 1,000 messages of every connection, and with them our shards.
+_KEPT_MESSAGES = 2
 
 WORKER_ENVIRONMENT = {
     "PYTHONUTF8": "1",
@@ -39,6 +42,7 @@ WORKER_ENVIRONMENT = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
     "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+    "DASK_DISTRIBUTED__ADMIN__LOW_LEVEL_LOG_LENGTH": str(_KEPT_MESSAGES),
 }
 
 
@@ -59,6 +63,9 @@ class Backend:
     def open(self) -> None:
         # Dask logs a traceback for each lost connection. We say what it means instead.
         self._stack.enter_context(silence_logging_cmgr(logging.CRITICAL + 1))
+        self._stack.enter_context(
+            dask.config.set({"distributed.admin.low-level-log-length": _KEPT_MESSAGES})
+        )
         try:
             self._start()
         except BaseException:
