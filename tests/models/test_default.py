@@ -42,7 +42,8 @@ def model():
 
 def test_it_was_made_by_the_committed_recipe(model):
     recipe = load_recipe("default")
-    assert model.recipe == recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
+    recipe = recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
+    assert model.recipe.identity() == recipe.identity()
 
 
 def test_its_figures_on_a_fixed_sample_hold():
