@@ -120,8 +120,8 @@ class TrainingSet:
         training, validation = len(self.roles["training"]), len(self.roles["validation"])
         if training < _FEWEST_TRAINING_PHOTOS or not validation:
             raise UsageError(
-                f"Training needs at least {_FEWEST_TRAINING_PHOTOS} usable pairs and one more to "
-                f"validate on, but has {training} and {validation}."
+                f"Too few usable pairs: {validation} to validate on, and {training} left to "
+                f"train on. Training needs at least {_FEWEST_TRAINING_PHOTOS}, and one to validate."
             )
 
 
