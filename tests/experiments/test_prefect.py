@@ -87,7 +87,7 @@ def test_the_whole_experiment_on_s3_with_workers_that_share_no_folder(
     assert "in a test set too: 1 of 11 photos (leak is sod/" in command.stderr
     metrics = json.loads(files.read_bytes(f"{s3_url}/out/test/sod/metrics.json"))
     assert metrics["images"] == 3
-    assert f"max_f        {metrics['max_f']:.4f}" in command.stdout
+    assert f"max_f {metrics['max_f']:.4f}" in " ".join(command.stdout.split())
     stored = {found.name: files.read_bytes(found.url) for found in listing.walk(f"{s3_url}/out")}
     assert {"report.html", "models/current", f"models/{metrics['method']}/model.json"} <= set(
         stored

@@ -89,7 +89,7 @@ def test_in_a_padded_sample_the_object_is_salient_and_not_the_whole_picture(out)
 
 def test_the_report_shows_photos_from_folders_and_tars(out):
     page = (out / "report.html").read_text()
-    assert page.count('alt="photo"') == page.count('alt="map"') == 9
+    assert page.count('alt="photo"') == page.count('alt="cutout"') == 9
 
 
 def test_the_documented_queries_run(out, monkeypatch):
@@ -130,4 +130,5 @@ def test_a_glob_of_tars_on_s3(s3_url):
         "000.json",
         "000.txt",
         "up.crop.jpg",
+        "up.json",
     }
