@@ -49,7 +49,9 @@ def test_a_trimap_trains_the_same_model_however_its_values_are_numbered(tmp_path
     pets = copy_pairs("flowers", 10, tmp_path / "pets")
     for path in (pets / "masks").iterdir():
         Image.open(path).point(lambda value: {255: 1, 0: 2}.get(value, 3)).save(path)
-    recipe = TESTS / "tiny.toml"
+    # Below a third, an experiment would hold out more photos than `train` does.
+    recipe, tiny = tmp_path / "tiny.toml", (TESTS / "tiny.toml").read_text()
+    recipe.write_text(f"{tiny}\n[training]\nvalidation_share = 0.34\n")
     arguments = "--out", tmp_path / "model", "--recipe", recipe, "--no-compare", "--device=cpu"
     saliency("train", pets, *arguments, "--foreground=1", "--ignore=3")
 
