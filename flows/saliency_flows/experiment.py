@@ -169,9 +169,7 @@ def _summed_up(
             summary.fault = f"{step}: {fault}"
 
     def count_photos(step: str, run: PredictSummary) -> None:
-        new = run.failed - run.known_failed
-        tally = Tally(run.computed + run.rendered, run.reused, new, run.known_failed)
-        count(step, run.failures, run.failed, tally)
+        count(step, run.failures, run.failed, run.tally)
 
     if training:
         summary.model_id = training.model

@@ -111,7 +111,7 @@ def list_photos(
     token_photos: set[str] | None,
     cluster: Cluster,
 ) -> tuple[Extractor, list[Wanted]]:
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    recipe = load_recipe(recipe)
     if not isinstance(photos, list):
         photos, chosen = dataset_photos(os.fspath(photos), None, None, "", recipe)
         token_photos = chosen if token_photos is None else token_photos

@@ -138,7 +138,7 @@ def check(
     unusual_masks: bool,
 ) -> tuple[Recipe, list[Pair], list[_TestSet]]:
     """Refuse what is wrong before anything is written."""
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    recipe = load_recipe(recipe)
     if recipe.token_score.enabled:
         raise UsageError("The papers have no token score: give a recipe without one.")
     recipe = recipe.changed(training={"max_photos": photos})

@@ -27,7 +27,7 @@ def read_regions(
     data = photo if isinstance(photo, bytes) else files.read_bytes(photo)
     name = "This photo" if isinstance(photo, bytes) else urls.display(photo)
     if recipe is not None:
-        recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+        recipe = load_recipe(recipe)
         extractors = [Extractor(recipe, device) for device in ("cpu", "cuda")]
         folders = [found for each in extractors for found in folders if found.name == each.digest]
         if (companion := extractors[0].companion) and not isinstance(photo, bytes):

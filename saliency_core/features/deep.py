@@ -12,13 +12,12 @@ from torch import Tensor
 from saliency_core.errors import DeviceLost
 from saliency_core.features.backbone import TokenBackbone
 from saliency_core.features.crops import CropBackbone
-from saliency_core.features.device import gpu_failures
+from saliency_core.features.device import GPU_BATCH, gpu_failures
 from saliency_core.features.messages import CropRequest, DeepDistances, DeepRequest, TokenRequest
 from saliency_core.features.pooling import distances, node_means, send
 from saliency_core.recipes.recipe import BackboneSettings
 
 Head = Callable[[Tensor, Tensor], Tensor]
-_GPU_BATCH = 32
 _building = threading.Lock()
 
 
@@ -40,7 +39,7 @@ class DeepStep:
         by_tokens = settings.pooling == "tokens"
         # On the CPU a batch is no faster, and alone a photo cannot be affected by its batch.
         # One photo's crops are a batch already.
-        self.batch_size = _GPU_BATCH if by_tokens and device != "cpu" else 1
+        self.batch_size = GPU_BATCH if by_tokens and device != "cpu" else 1
         kind = TokenBackbone if by_tokens else CropBackbone
         with gpu_failures():
             self.backbone: Callable[..., list[Tensor]] = kind(settings, device)

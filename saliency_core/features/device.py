@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from saliency_core.errors import DeviceLost, UsageError
 
+GPU_BATCH = 32
+"""The photos that a GPU takes at once."""
+
 _LEAST_FREE_BYTES = 512 << 20
 # PyTorch raises a plain RuntimeError for most of these.
 _GPU_FAILURE = re.compile(r"CUDA (driver |runtime )?(error|out of memory)|CUBLAS_|cuDNN|CUDNN_")

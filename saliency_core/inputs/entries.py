@@ -6,7 +6,7 @@ from typing import NamedTuple
 from saliency_core.errors import UsageError
 from saliency_core.inputs import names
 from saliency_core.inputs.members import file_of
-from saliency_core.io import files
+from saliency_core.io import files, urls
 
 Companion = Callable[[str], str]
 """From a photo's URL to that of a further file, which some models read with each photo."""
@@ -42,7 +42,8 @@ def with_companion(entry: Entry, companion: Companion | None) -> Entry:
     """The photo with its further file, so that a change to either is a change to the entry."""
     if companion is None or entry.companion:
         return entry
-    if entry.is_tar or file_of(entry.url) != entry.url:
+    in_archive = names.is_archive(urls.basename(entry.url)) or file_of(entry.url) != entry.url
+    if entry.is_tar or in_archive:
         raise UsageError(f"A model that reads contour files needs loose photos, not {entry.name}.")
     url = companion(entry.url)
     found = files.stat(url)

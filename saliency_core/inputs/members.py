@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import IO, TYPE_CHECKING, Literal
 
-from saliency_core.errors import PictureError
+from saliency_core.errors import PictureError, SaliencyError
 from saliency_core.io import files, urls
 from saliency_core.io.failures import failing
 
@@ -31,6 +31,12 @@ def member_url(file: str, kind: Kind, *place: object) -> str:
 def file_of(url: str) -> str:
     """The file that is, or holds, the picture at a URL."""
     return _MEMBER.split(url, 1)[0]
+
+
+def require_visible(url: str) -> None:
+    """For a worker to say that it cannot reach what the driver has listed."""
+    if not files.exists(file := file_of(url)):
+        raise SaliencyError(f"It cannot see {urls.display(file)}.")
 
 
 def read_picture(url: str) -> bytes:

@@ -63,7 +63,8 @@ def _rows(url: str) -> Iterator[dict[str, Any]]:
     try:
         if not files.is_dir(url):
             yield from _rows_of_file(url)
-        for found in listing.list_dir(url) if files.is_dir(url) else ():
+            return
+        for found in listing.list_dir(url):
             if found.name.endswith(".parquet") and not found.name.startswith("."):
                 yield from _rows_of_file(found.url)
     except MissingFile:

@@ -94,7 +94,7 @@ def open_write(url: Location) -> Iterator[IO[bytes]]:
             request("write", url, lambda fs, path: _upload(fs, path, spool))
         return
     path = local_path(url)
-    partial = path.with_name(_partial_name())
+    partial = path.with_name(partial_name())
     with failing("write", url):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -194,7 +194,7 @@ def _upload(fs: Any, path: str, source: IO[bytes]) -> None:
     # Object stores show an upload only once it is whole, and have neither folders nor renaming.
     direct = fs.async_impl or type(fs).mv is AbstractFileSystem.mv
     folder = path.rpartition("/")[0]
-    target = path if direct else f"{folder}/{_partial_name()}"
+    target = path if direct else f"{folder}/{partial_name()}"
     if not direct:
         fs.makedirs(folder, exist_ok=True)
     file = fs.open(target, "wb")
@@ -208,7 +208,7 @@ def _upload(fs: Any, path: str, source: IO[bytes]) -> None:
         fs.mv(target, path)
 
 
-def _partial_name() -> str:
+def partial_name() -> str:
     return f".saliency-{secrets.token_hex(8)}.partial"
 
 

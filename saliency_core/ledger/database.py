@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from saliency_core.errors import StorageError
 from saliency_core.io import urls
+from saliency_core.io.batches import batched
 
 T = TypeVar("T")
 
@@ -83,6 +84,10 @@ class Database:
             for table in tables:
                 writer.write(table)
         return path
+
+    def spool_rows(self, rows: Iterable[tuple], schema: pa.Schema) -> Path:
+        columns = (list(zip(*batch, strict=True)) for batch in batched(rows, 16_384))
+        return self.spool((pa.Table.from_arrays(each, schema=schema) for each in columns), schema)
 
     def export(self, sql: str, **values: Any) -> Path:
         def spooled() -> Path:

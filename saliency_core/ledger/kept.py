@@ -6,7 +6,7 @@ small blocks are joined into *packs*, whose index says where each went, so that 
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from typing import IO, NamedTuple
@@ -116,7 +116,7 @@ def sample_key(group: int, name: str) -> str:
 def list_blocks(db: Database, out: str) -> None:
     """Make the view `kept_files`, and the table `blocks` with the place of each."""
     listed = ((found.name, found.size) for found in list_tree(_url(out), in_threads))
-    db.view("kept_files", [db.spool(_tables(listed, _FILES), _FILES)], with_id=False)
+    db.view("kept_files", [db.spool_rows(listed, _FILES)], with_id=False)
     packs = "SELECT file FROM kept_files WHERE file LIKE '%.pack'"
 
     def places(pack: str) -> list[tuple[str, str, int, int]]:
@@ -126,7 +126,7 @@ def list_blocks(db: Database, out: str) -> None:
         return []
 
     packed = (x for each in overlapped(places, [x for (x,) in db.run(packs)], out) for x in each)
-    db.view("packed", [db.spool(_tables(packed, _PLACES), _PLACES)], with_id=False)
+    db.view("packed", [db.spool_rows(packed, _PLACES)], with_id=False)
     # A block that is in a pack too has been written since, perhaps because that copy is damaged.
     db.run(
         """CREATE OR REPLACE TABLE blocks AS FROM (
@@ -195,8 +195,3 @@ def _packed(index: dict[str, tuple[int, int]]) -> bytes:
 
 def _unpacked(data: bytes) -> dict[str, tuple[int, int]]:
     return json.loads(zlib.decompress(data)) if (data := checked(data)) else {}
-
-
-def _tables(rows: Iterable[tuple], schema: pa.Schema) -> Iterator[pa.Table]:
-    for batch in batched(rows, 16_384):
-        yield pa.Table.from_arrays(list(zip(*batch, strict=True)), schema=schema)

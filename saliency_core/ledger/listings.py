@@ -64,11 +64,7 @@ def list_corpus(ledger: Ledger, entries: Iterable[Entry], source: Source) -> Non
 
 def list_outputs(db: Database, out: str, spread: Spread, tidy: bool = True) -> None:
     """With `tidy`, half-written files are deleted on the way."""
-    tables = (
-        pa.Table.from_arrays(list(zip(*batch, strict=True)), schema=PRESENT)
-        for batch in batched(_outputs(out, spread, tidy), _BATCH)
-    )
-    db.view("present", [db.spool(tables, PRESENT)])
+    db.view("present", [db.spool_rows(_outputs(out, spread, tidy), PRESENT)])
 
 
 def remove_partials(out: str) -> None:

@@ -139,11 +139,15 @@ def built_in_recipes() -> list[str]:
     return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
 
 
-def load_recipe(recipe: str | PathLike[str] = "default", over: Recipe | None = None) -> Recipe:
+def load_recipe(
+    recipe: Recipe | str | PathLike[str] = "default", over: Recipe | None = None
+) -> Recipe:
     """A built-in recipe, or a TOML file of differences from its `base`, by default `default`.
 
-    `over` takes the place of any base.
+    `over` takes the place of any base. A recipe that is loaded already is returned as it is.
     """
+    if isinstance(recipe, Recipe):
+        return recipe
     if recipe in built_in_recipes():
         return validate(_built_in(str(recipe)), Recipe, str(recipe))
     if not files.exists(recipe):

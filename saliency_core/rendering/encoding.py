@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from saliency_core.errors import PictureError
+from saliency_core.inputs.containers import PNG_SIGNATURE
 from saliency_core.inputs.strips import Rows, strips, whole
 
 _PNG_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
@@ -45,7 +46,7 @@ def encode_png(pixels: Rows, icc_profile: bytes | None = None, dpi: Dpi | None =
     height, width = pixels.shape[:2]
     bands = math.prod(pixels.shape[2:])
     file = io.BytesIO()
-    file.write(b"\x89PNG\r\n\x1a\n")
+    file.write(PNG_SIGNATURE)
     header = struct.pack(">IIBBBBB", width, height, 8, _PNG_COLOUR_TYPES[bands], 0, 0, 0)
     file.write(_chunk(b"IHDR", header))
     if icc_profile:

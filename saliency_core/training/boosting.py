@@ -82,7 +82,7 @@ def _parameters(recipe: Recipe, trees_before: int = 0) -> dict[str, Any]:
         "seed": (recipe.training.seed + trees_before) % 2**31,
         "deterministic": True,
         "force_col_wise": True,
-        # On macOS its threads crash beside PyTorch's copy of OpenMP (LightGBM issue 6595).
+        # On macOS its threads crash beside PyTorch's copy of OpenMP.
         "num_threads": 1 if sys.platform == "darwin" else 0,
         "verbosity": -1,
     }

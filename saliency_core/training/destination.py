@@ -1,7 +1,5 @@
 """Whether a model can be saved, found before it is trained."""
 
-import secrets
-
 from saliency_core.errors import StorageError, UsageError
 from saliency_core.io import files, urls
 
@@ -9,7 +7,7 @@ from saliency_core.io import files, urls
 def check_writable(folder: urls.Location) -> None:
     """Write a file there, and leave nothing."""
     folder = urls.absolute(folder)
-    probe = urls.join(folder, f".saliency-{secrets.token_hex(8)}.partial")
+    probe = urls.join(folder, files.partial_name())
     try:
         existing = nearest_existing(folder)
         files.write_bytes(probe, b"")

@@ -4,10 +4,11 @@ import math
 import os
 from typing import NamedTuple
 
+from saliency_core.features.device import GPU_BATCH
+
 _WORKER_BYTES = 1.5 * 2**30
 _SHARD_SECONDS = 15
 _SHARDS_PER_WORKER = 8
-_GPU_BATCH = 32
 _SHARDS_A_SECOND = 100
 """What one scheduler places with ease."""
 
@@ -39,6 +40,6 @@ def visible_gpus(indices: list[int]) -> list[str]:
 
 def shard_size(total: int, seconds_per_unit: float, workers: int, on_gpu: bool = False) -> int:
     """Short enough that a crash loses little, and the last shards leave nobody idle for long."""
-    shared_out = max(math.ceil(total / (_SHARDS_PER_WORKER * workers)), _GPU_BATCH * on_gpu)
+    shared_out = max(math.ceil(total / (_SHARDS_PER_WORKER * workers)), GPU_BATCH * on_gpu)
     seconds = max(_SHARD_SECONDS, workers / _SHARDS_A_SECOND)
     return max(1, min(shared_out, round(seconds / seconds_per_unit)))

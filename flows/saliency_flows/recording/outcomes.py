@@ -58,8 +58,7 @@ def _fault(summary: Any, evaluations: Sequence[Evaluation], failed: int) -> str:
     if hasattr(summary, "fault"):
         return summary.fault
     if hasattr(summary, "computed"):
-        known = summary.known_failed
-        tally = Tally(summary.computed + summary.rendered, summary.reused, failed - known, known)
+        tally = summary.tally
     elif used := sum(each.images for each in evaluations) or getattr(summary, "photos", 0):
         tally = Tally(used, 0, failed)
     else:

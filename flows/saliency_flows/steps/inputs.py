@@ -50,10 +50,4 @@ class Inputs:
     def entries(self, companion: Companion | None) -> Iterator[Entry]:
         """The first call goes on with the listing that was begun, for a remote one is costly."""
         entries, self._begun = self._begun or self._list(), None
-        return (_with_companion(x, companion) for x in entries) if companion else entries
-
-
-def _with_companion(entry: Entry, companion: Companion) -> Entry:
-    if is_archive(urls.basename(entry.url)):
-        raise UsageError(f"A model that reads contour files needs loose photos, not {entry.name}.")
-    return with_companion(entry, companion)
+        return (with_companion(x, companion) for x in entries) if companion else entries

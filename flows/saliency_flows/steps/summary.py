@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from saliency_core.io.status import RunStatus
+from saliency_flows.tally import Tally
 from saliency_flows.tasks.counts import Counts
 
 
@@ -42,6 +43,11 @@ class RunSummary:
     @property
     def total(self) -> int:
         return self.computed + self.rendered + self.reused + self.failed
+
+    @property
+    def tally(self) -> Tally:
+        known = self.known_failed
+        return Tally(self.computed + self.rendered, self.reused, self.failed - known, known)
 
     def describe(self) -> str:
         computed, failed = f"{self.computed:,} computed", f"{self.failed:,} failed"

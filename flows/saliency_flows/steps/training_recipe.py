@@ -23,10 +23,9 @@ def starting_model(model: urls.Location) -> Harf:
 def recipe_for(recipe: Recipe | urls.Location, start: Harf | None) -> Recipe:
     """With a starting model, a file lists what differs from that model's recipe."""
     if start is None:
-        return recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+        return load_recipe(recipe)
     own = _for_adapting(start)
-    if not isinstance(recipe, Recipe):
-        recipe = own if recipe == "default" else load_recipe(recipe, own)
+    recipe = own if recipe == "default" else load_recipe(recipe, own)
     resized = own.changed(backbone={"size": recipe.backbone.size})
     for table in _FIXED_BY_WEIGHTS:
         if getattr(recipe, table) != getattr(resized, table):

@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from saliency_core.errors import Forbidden, MissingFile, PictureError, SaliencyError
+from saliency_core.errors import Forbidden, MissingFile, PictureError
 from saliency_core.inputs.content import Content, read_photos
 from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.maps import decode_map, fit_to_mask
 from saliency_core.inputs.masks import Mask, decode_labelled
-from saliency_core.inputs.members import file_of
+from saliency_core.inputs.members import require_visible
 from saliency_core.inputs.pairs import Pair, stored_size
 from saliency_core.io import files, urls
 from saliency_core.io.digests import digest_of
@@ -75,8 +75,8 @@ class Scorer:
 
     def check(self) -> None:
         for entry in (self.sample.image, self.sample.mask):
-            if entry.size and not files.exists(file_of(entry.url)):
-                raise SaliencyError(f"It cannot see {urls.display(file_of(entry.url))}.")
+            if entry.size:
+                require_visible(entry.url)
 
     def read(self, shard: list[Wanted]) -> Iterator[Fetched]:
         images = read_photos([wanted.pair.image for wanted in shard])

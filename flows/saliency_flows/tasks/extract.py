@@ -12,8 +12,7 @@ from saliency_core.feature_store.journal import JournalWriter
 from saliency_core.feature_store.shards import Arrays, DamagedShard, ShardReader, listing_digest
 from saliency_core.inputs.content import Content, read_photos
 from saliency_core.inputs.entries import Entry
-from saliency_core.inputs.members import file_of
-from saliency_core.io import files, urls
+from saliency_core.inputs.members import require_visible
 from saliency_core.models.extraction import Extractor, Views
 from saliency_core.recipes.recipe import Recipe
 from saliency_flows.cluster.jobs import FirstStep, Job, PhotoJob, Work
@@ -61,8 +60,8 @@ class _StoreJob:
 
     def check(self) -> None:
         self.photos.permit.confirm()
-        if self.example.stamp and not files.exists(file := file_of(self.example.url)):
-            raise SaliencyError(f"It cannot see {urls.display(file)}.")
+        if self.example.stamp:
+            require_visible(self.example.url)
 
 
 class HashJob(_StoreJob, Job[list[Wanted], list[Seen]]):

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from saliency_core.errors import Forbidden, MissingFile, PictureError, SaliencyError
+from saliency_core.errors import Forbidden, MissingFile, PictureError
 from saliency_core.inputs.content import Content, read_photos
 from saliency_core.inputs.entries import Entry
-from saliency_core.inputs.members import file_of
+from saliency_core.inputs.members import require_visible
 from saliency_core.inputs.names import OUTPUT_FOLDERS, split_suffix
 from saliency_core.inputs.padding import unpadded
 from saliency_core.inputs.photos import Photo
@@ -93,8 +93,8 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
         self.permit.confirm()
         if self.needs_model:
             super().check()
-        if self.example and not files.exists(file := file_of(self.example.url)):
-            raise SaliencyError(f"It cannot see {urls.display(file)}.")
+        if self.example:
+            require_visible(self.example.url)
 
     def warm_up(self, device: str) -> None:
         if self.needs_model:
