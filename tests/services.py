@@ -166,7 +166,9 @@ class S3:
     def _takes_writes(self):
         with suppress(OSError):
             self.fs.makedirs("tests", exist_ok=True)
-            self.fs.pipe("tests/ready", b"x" * 5000)
+            # A new server stalls on its second write, for nearly as long as s3fs waits.
+            for name in ("first", "second"):
+                self.fs.pipe(f"tests/{name}", b"x" * 5000)
             return True
 
 
