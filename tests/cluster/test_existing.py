@@ -4,6 +4,7 @@ import os
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import dask
 import pytest
@@ -35,7 +36,8 @@ def test_only_the_deep_step_goes_to_gpu_workers(labelled, capsys):
     with Cluster(labelled.address) as cluster:
         job = Steps(uses_backbone=True, deep_needs="WEIGHTS")
         photos = [*names(64), *bad, "bug-in-deep", "last"]
-        with get_task_stream(Client(labelled.address, set_as_default=False)) as stream:
+        watcher = Client(labelled.address, set_as_default=False)
+        with closing(watcher), get_task_stream(watcher) as stream:
             outcomes = run(cluster, job, photos, size=cluster.shard_size(job, len(photos)))
     assert {outcomes.pop(name) for name in bad} == {"Bad: on purpose."}
     assert outcomes.pop("bug-in-deep") == "Unexpected error: ZeroDivisionError: on purpose."
@@ -155,8 +157,11 @@ def test_an_unlabelled_cluster_with_tls(tmp_path, monkeypatch):
         for key, value in settings.items()
     }
     with dask_cluster(workers=1, protocol="tls", env=env | NO_GPU) as servers:
-        with pytest.raises(UsageError, match="Cannot reach a Dask scheduler"):
+        before = set(threading.enumerate())
+        with pytest.raises(UsageError, match="Cannot reach a Dask scheduler") as refused:
             run(Cluster(servers.address), DEEP, names(2))
+        # `refused` keeps the failed client from the garbage collector, which would close it.
+        assert "IO loop" not in [each.name for each in set(threading.enumerate()) - before], refused
         with dask.config.set(settings):
             with Cluster(servers.address) as cluster:
                 assert run(cluster, DEEP, ["a"])["a"]["workers"] == ("worker-0", "worker-0")

@@ -46,6 +46,18 @@ WORKER_ENVIRONMENT = {
 }
 
 
+class _Client(Client):
+    def start(self, **options: Any) -> None:
+        """Dask leaves a failed client to the garbage collector, where it can block the next one."""
+        try:
+            super().start(**options)
+        except BaseException:
+            with suppress(OSError):
+                self.close(timeout=2)
+            self._loop_runner.stop()
+            raise
+
+
 class Backend:
     """A connected Dask client, and what is known about its workers before they appear."""
 
@@ -116,7 +128,7 @@ class Backend:
         raise NotImplementedError
 
     def _connect(self, address: str, security: Security | None = None) -> None:
-        self.client = Client(address, security=security, set_as_default=False)
+        self.client = _Client(address, security=security, set_as_default=False)
         self._stack.callback(self._disconnect)
 
     def _disconnect(self) -> None:
