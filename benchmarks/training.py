@@ -23,11 +23,11 @@ from in_process import InProcess
 
 from saliency_core.feature_store.catalogue import Catalogue, StoredShard, as_entries
 from saliency_core.feature_store.shards import listing_digest
+from saliency_core.features.head import TokenHead
 from saliency_core.inputs.pairs import find_pairs
 from saliency_core.io.digests import digest_of
 from saliency_core.io.lease import Lease
 from saliency_core.models.extraction import Extractor
-from saliency_core.models.head import TokenHead
 from saliency_core.recipes.recipe import load_recipe
 from saliency_core.training.batches import BATCH, batches
 from saliency_core.training.token_head import _optimiser, _step, single_threads
@@ -89,7 +89,8 @@ def step_rates(work):
     for path in (work / "store").rglob("c.*"):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    head = TokenHead(len(held[0].for_head().scales), RECIPE.token_score)
+    shape = RECIPE.token_score
+    head = TokenHead(len(held[0].for_head().scales), shape.width, shape.depth, shape.fine_width)
     optimiser, seconds = _optimiser(head), np.zeros((2, 2))
 
     def take(views, steps):

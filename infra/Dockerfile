@@ -13,6 +13,7 @@ ENV PIP_NO_CACHE_DIR=1 \
     DO_NOT_TRACK=1 \
     HF_HOME=/cache/huggingface \
     NUMBA_CACHE_DIR=/cache/numba \
+    SALIENCY_CACHE=/cache/saliency \
     PREFECT_HOME=/cache/prefect
 COPY pyproject.toml README.md LICENSE /source/
 COPY saliency_core /source/saliency_core

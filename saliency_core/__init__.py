@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from saliency_core.caches import provide_kernel_cache
 from saliency_core.models.loading import load_model
-from saliency_core.numba_cache import provide_cache
 
 if TYPE_CHECKING:
     from saliency_core.in_memory import Detection, add_columns, detect
 
 __all__ = ["Detection", "add_columns", "detect", "load_model"]
 
-provide_cache()
+provide_kernel_cache()
 
 
 def __getattr__(name: str) -> Any:

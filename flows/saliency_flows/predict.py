@@ -30,7 +30,8 @@ from saliency_core.ledger.pieces import pieces_folder
 from saliency_core.ledger.planning import OnModelChange, Plan, Request
 from saliency_core.ledger.publishing import Bucket, Publisher, sealed_fingerprint, stored_buckets
 from saliency_core.models.base import Model
-from saliency_core.models.loading import SHIPPED, load_model, resolve_model
+from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.models.shipped import SHIPPED
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.where import check_options
 from saliency_core.reports.predict_report import write_predict_report
@@ -47,10 +48,6 @@ from saliency_flows.tasks.counts import KEPT_FAILURES, Counts
 from saliency_flows.tasks.packing import PackJob
 from saliency_flows.tasks.predict import PhotosJob
 from saliency_flows.tasks.tars import SamplesJob
-
-# Rough costs on one core. They size shards, and say whether a cluster is worth starting.
-_SECONDS_WITH_BACKBONE = 0.25
-_SECONDS_WITHOUT_BACKBONE = 0.03
 
 _PUBLISH_SECONDS = 10
 _PUBLISH_SHARE = 0.1
@@ -178,7 +175,7 @@ class _Order(NamedTuple):
             permit,
             self.inputs.source,
             made.example(),
-            _SECONDS_WITH_BACKBONE if method.uses_backbone else _SECONDS_WITHOUT_BACKBONE,
+            method.cost.seconds,
         )
         return PhotosJob(*job), SamplesJob(*job)
 

@@ -2,10 +2,10 @@
 
 import re
 
-from saliency_core.features.requests import CELL, SCORES_PER_CELL
+from saliency_core.features.requests import SCORES_PER_CELL
 from saliency_core.features.score import SCORE_COLUMNS
 from saliency_core.features.views import VIEWS_A_PHOTO
-from saliency_core.recipes.recipe import BackboneSettings, Recipe
+from saliency_core.recipes.recipe import CELL, BackboneSettings, Recipe
 
 _COLUMNS, _FILTER_COLUMNS = 47, 15
 _LEAF_BYTES_A_PIXEL = 0.15
@@ -46,4 +46,4 @@ def _channels(backbone: BackboneSettings) -> int:
 
     with torch.inference_mode():
         photo = torch.zeros((1, backbone.size, backbone.size, 3), dtype=torch.uint8)
-        return sum(layer.shape[-1] for layer in TokenBackbone(backbone, "cpu")(photo))
+        return sum(layer.shape[-1] for layer in TokenBackbone(backbone)(photo))

@@ -1,6 +1,7 @@
 """Colour, texture and position of every node: one pass over the pixels, then sums up the tree."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -56,6 +57,13 @@ def measure_appearance(pixels: np.ndarray, tree: Tree, bins: int, filter_bank: b
         columns=columns,
         rows=rows,
     )
+
+
+def kernels_are_compiled() -> bool:
+    """Whether Numba's cache is of this install, judged by one kernel that every recipe runs."""
+    source = Path(__file__)
+    indexes = Path(str(_leaf_totals.stats.cache_path)).glob(f"{source.stem}.*.nbi")
+    return any(index.stat().st_mtime >= source.stat().st_mtime for index in indexes)
 
 
 @njit(cache=True, nogil=True)

@@ -45,7 +45,7 @@ class CropBackbone:
             ]
             photos = torch.from_numpy(np.stack(crops)).to(self.device)
             batches.append(self._layers(normalise(photos, self.statistics, self.dtype)))
-        return [torch.cat(layer)[copies.ravel()] for layer in zip(*batches, strict=True)]
+        return [torch.cat(layer)[copies.ravel()].float() for layer in zip(*batches, strict=True)]
 
     def _layers(self, photos: Tensor) -> list[Tensor]:
         hidden: dict[str, Tensor] = {}

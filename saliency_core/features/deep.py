@@ -1,113 +1,140 @@
-"""The step that runs on the device: backbone, pooling over regions, and feature distances."""
+"""The step that runs on the device: backbone, token head, closer looks, and feature distances."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import NamedTuple, cast
+from dataclasses import replace
+from functools import cache, partial
+from itertools import accumulate, pairwise
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from saliency_core.errors import DeviceLost
-from saliency_core.features.backbone import TokenBackbone
-from saliency_core.features.crops import CropBackbone
-from saliency_core.features.device import GPU_BATCH, gpu_failures
-from saliency_core.features.messages import CropRequest, DeepDistances, DeepRequest, TokenRequest
-from saliency_core.features.pooling import distances, node_means, send
+from saliency_core.features.looks import look_inputs
+from saliency_core.features.messages import (
+    CropRequest,
+    DeepDistances,
+    DeepRequest,
+    Look,
+    TokenRequest,
+)
+from saliency_core.features.pooling import distances, node_means
+from saliency_core.features.precision import precision_name
+from saliency_core.features.runtime import Array, Head, OnnxRuntime, OutOfMemory, Runtime
 from saliency_core.recipes.recipe import BackboneSettings
 
-Head = Callable[[Tensor, Tensor], Tensor]
+T = TypeVar("T")
+R = TypeVar("R")
 _building = threading.Lock()
 
 
 class Measured(NamedTuple):
     """The fields of `DeepDistances` for a whole batch. Only some photos keep their tokens."""
 
-    to_neighbours: Tensor
-    to_border: Tensor
-    tokens: Tensor | None = None
-    token_scales: Tensor | None = None
-    score: Tensor | None = None
+    to_neighbours: Array
+    to_border: Array
+    tokens: Array | None = None
+    token_scales: Array | None = None
+    score: Array | None = None
 
 
 class DeepStep:
-    """Threads may share one. `device` is as PyTorch names it."""
+    """Threads may share one."""
 
-    def __init__(self, settings: BackboneSettings, device: str) -> None:
-        self.device = device
-        by_tokens = settings.pooling == "tokens"
-        # On the CPU a batch is no faster, and alone a photo cannot be affected by its batch.
+    def __init__(self, settings: BackboneSettings, runtime: Runtime) -> None:
+        self.runtime, self._size = runtime, settings.size
         # One photo's crops are a batch already.
-        self.batch_size = GPU_BATCH if by_tokens and device != "cpu" else 1
-        kind = TokenBackbone if by_tokens else CropBackbone
-        with gpu_failures():
-            self.backbone: Callable[..., list[Tensor]] = kind(settings, device)
+        self.batch_size = runtime.batch_size if settings.pooling == "tokens" else 1
+        self.backbone = runtime.backbone(settings)
 
-    @torch.inference_mode()
-    @gpu_failures()
     def __call__(
         self, requests: Sequence[DeepRequest], head: Head | None = None
     ) -> list[DeepDistances]:
-        batches = []
-        # Memory that another program took may be free again by the next call.
-        start, size = 0, self.batch_size
-        while batch := requests[start : start + size]:
-            try:
-                batches.append((batch, self.measure(batch, head)))
-                start += len(batch)
-            except torch.OutOfMemoryError as error:
-                if len(batch) == 1:
-                    raise DeviceLost("The GPU has too little free memory for one photo.") from error
-                size = len(batch) // 2
-        # Nothing above waits for the GPU, so one batch is copied while another is computed.
-        if self.device != "cpu":
-            torch.cuda.synchronize(self.device)
-        return [photo for batch, measured in batches for photo in _by_photo(batch, measured)]
+        return self._in_batches(partial(self._first_look, head), requests)
+
+    def look_again(self, wanted: Sequence[tuple[np.ndarray, Look]], head: Head) -> list[Look]:
+        """Each look into its photo, with its score."""
+        return self._in_batches(partial(self._closer_look, head), wanted)
 
     def measure(self, batch: Sequence[DeepRequest], head: Head | None) -> Measured:
-        """Queue one batch's kernels, and the copies of their results to the host."""
+        """One batch's results, still on the device."""
+        runtime, xp, graphs = self.runtime, self.runtime.xp, [request.graph for request in batch]
         if isinstance(request := batch[0], CropRequest):
             layers = [layer[None] for layer in self.backbone(request.pixels, request.boxes)]
-            measured = Measured(*distances(layers, [request.graph]))
-        else:
-            measured = self._from_tokens(cast("Sequence[TokenRequest]", batch), head)
-        return Measured._make(x if x is None else x.to("cpu", non_blocking=True) for x in measured)
-
-    def _from_tokens(self, batch: Sequence[TokenRequest], head: Head | None) -> Measured:
-        layers = self.backbone(send(np.stack([request.square for request in batch]), self.device))
-        tokens = torch.cat(layers, dim=-1).float()
-        means = node_means(tokens, batch).split([layer.shape[-1] for layer in layers], dim=2)
-        measured = Measured(*distances(means, [request.graph for request in batch]))
+            return Measured(*distances(layers, graphs, runtime))
+        batch = cast("Sequence[TokenRequest]", batch)
+        layers = self.backbone(self._sent([request.square for request in batch]))
+        tokens = xp.concatenate(layers, axis=-1)
+        means = node_means(tokens, batch, runtime)
+        ends = pairwise(accumulate((layer.shape[-1] for layer in layers), initial=0))
+        measured = Measured(*distances([means[..., a:b] for a, b in ends], graphs, runtime))
         if head:
-            guides = send(np.stack([request.guide for request in batch]), self.device)
-            measured = measured._replace(score=head(tokens, guides).half())
+            score = head(tokens, self._sent([request.guide for request in batch]))
+            measured = measured._replace(score=xp.asarray(score, dtype=xp.float16))
         if len(keeping := np.flatnonzero([request.keep_tokens for request in batch])):
-            kept = tokens.index_select(0, send(keeping, self.device))
-            scales = kept.abs().amax(dim=(1, 2)).clamp_min(1e-6) / 127
-            whole = (kept / scales[:, None, None]).round().to(torch.int8)
+            kept = tokens[runtime.send(keeping)]
+            scales = xp.amax(abs(kept), axis=(1, 2)).clip(min=1e-6) / 127
+            whole = xp.asarray((kept / scales[:, None, None]).round(), dtype=xp.int8)
             measured = measured._replace(tokens=whole, token_scales=scales)
         return measured
 
+    def _first_look(self, head: Head | None, batch: Sequence[DeepRequest]) -> list[DeepDistances]:
+        fetched = (x if x is None else self.runtime.fetch(x) for x in self.measure(batch, head))
+        return list(_by_photo(batch, Measured._make(fetched)))
 
-_built = cache(DeepStep)
+    def _closer_look(self, head: Head, batch: Sequence[tuple[np.ndarray, Look]]) -> list[Look]:
+        xp = self.runtime.xp
+        inputs = (look_inputs(source, look, self._size) for source, look in batch)
+        squares, guides = map(self._sent, zip(*inputs, strict=True))
+        scores = head(xp.concatenate(self.backbone(squares), axis=-1), guides)
+        scores = self.runtime.fetch(xp.asarray(scores, dtype=xp.float16))
+        return [
+            replace(look, score=score[:, :: -1 if look.mirrored else 1].copy())
+            for (_, look), score in zip(batch, scores, strict=True)
+        ]
+
+    def _in_batches(self, step: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
+        # Memory that another program took may be free again by the next call.
+        results: list[R] = []
+        size = self.batch_size
+        while batch := items[len(results) : len(results) + size]:
+            try:
+                with self.runtime.running():
+                    results += step(batch)
+            except OutOfMemory as error:
+                if len(batch) == 1:
+                    raise DeviceLost("The GPU has too little free memory for one photo.") from error
+                size = len(batch) // 2
+        return results
+
+    def _sent(self, pictures: Sequence[np.ndarray]) -> Array:
+        return self.runtime.send(np.stack(pictures))
+
+
+@cache
+def _built(settings: BackboneSettings, device: str, _precision: str) -> DeepStep:
+    if device == "cpu" and settings.pooling == "tokens":
+        return DeepStep(settings, OnnxRuntime())
+    from saliency_core.features.torch_runtime import TorchRuntime
+
+    return DeepStep(settings, TorchRuntime(device))
 
 
 def deep_step(settings: BackboneSettings, device: str) -> DeepStep:
-    """One backbone a process, however many models and threads use it."""
+    """One backbone a process, however many models and threads use it. `device` is PyTorch's."""
     with _building:
-        return _built(settings, device)
+        return _built(settings, device, precision_name(device))
 
 
 def _by_photo(batch: Sequence[DeepRequest], measured: Measured) -> Iterator[DeepDistances]:
-    """Copies, so that one photo does not hold a whole batch's pinned memory."""
+    """Copies, so that one photo does not hold a whole batch's memory."""
     start, kept = 0, 0
     for photo, request in enumerate(batch):
         end = start + len(request.graph.neighbours)
         keeps = isinstance(request, TokenRequest) and request.keep_tokens
         yield DeepDistances(
-            to_neighbours=measured.to_neighbours.numpy()[:, start:end].copy(),
-            to_border=measured.to_border.numpy()[photo, :, : request.graph.node_count].copy(),
+            to_neighbours=measured.to_neighbours[:, start:end].copy(),
+            to_border=measured.to_border[photo, :, : request.graph.node_count].copy(),
             tokens=_row(measured.tokens, kept) if keeps else None,
             token_scales=_row(measured.token_scales, kept) if keeps else None,
             score=_row(measured.score, photo),
@@ -115,5 +142,5 @@ def _by_photo(batch: Sequence[DeepRequest], measured: Measured) -> Iterator[Deep
         start, kept = end, kept + keeps
 
 
-def _row(tensor: Tensor | None, index: int) -> np.ndarray | None:
-    return None if tensor is None else tensor.numpy()[index].copy()
+def _row(array: np.ndarray | None, index: int) -> np.ndarray | None:
+    return None if array is None else array[index].copy()

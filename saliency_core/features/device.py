@@ -1,10 +1,13 @@
 """Which device runs the backbone, and how its failures are told from ours."""
 
+import ctypes
 import re
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from saliency_core.errors import DeviceLost, UsageError
@@ -27,6 +30,8 @@ class Gpus(NamedTuple):
 @cache
 def usable_gpus() -> Gpus:
     """Try one small kernel on each visible GPU. This process keeps a CUDA context on each."""
+    if not _has_driver():
+        return Gpus([], "")
     import torch
 
     with warnings.catch_warnings(record=True) as warned:
@@ -70,6 +75,17 @@ def gpu_failures() -> Iterator[None]:
         if _GPU_FAILURE.search(str(error)):
             raise DeviceLost(f"The GPU failed: {_first_line(error)}.") from error
         raise
+
+
+def _has_driver() -> bool:
+    """Asking PyTorch would cost a machine with no GPU two seconds and 600 MB."""
+    if "torch" in sys.modules:
+        return True
+    if Path("/dev/kfd").exists():  # AMD's, which PyTorch for ROCm also calls cuda
+        return True
+    with suppress(OSError):
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    return False
 
 
 def _problem_of(index: int) -> str:

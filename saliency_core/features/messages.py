@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from saliency_core.errors import PictureError
+from saliency_core.features.views import Extent
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class WeightedSums:
             np.concatenate([sums.weights for sums in each]),
         )
 
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        ends = np.append(self.starts, len(self.indices))
+        matrix = csr_array((self.weights, self.indices, ends), (len(self.starts), len(rows)))
+        return matrix @ rows
+
 
 @dataclass(frozen=True)
 class RegionGraph:
@@ -66,6 +73,8 @@ class TokenRequest:
     leaves_to_nodes: WeightedSums
     graph: RegionGraph
     keep_tokens: bool
+    source: np.ndarray | None = None
+    """The photo that closer looks are cut from."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,19 @@ DeepRequest = TokenRequest | CropRequest
 
 
 @dataclass(frozen=True)
+class Look:
+    """A further pass of the backbone and the token head, over a part of the photo."""
+
+    box: Extent
+    is_tile: bool = False
+    """A tile shows only a part of the subject."""
+    mirrored: bool = False
+    """Whether the network sees it so. Its errors then differ more from the first look's."""
+    score: np.ndarray | None = None
+    """The head's logits, the right way round."""
+
+
+@dataclass(frozen=True)
 class DeepDistances:
     to_neighbours: np.ndarray
     """Layers × `tree.neighbours`."""
@@ -92,6 +114,7 @@ class DeepDistances:
     """What each channel of `tokens` is to be multiplied by."""
     score: np.ndarray | None = None
     """The token head's logits, where a head was given."""
+    looks: tuple[Look, ...] = ()
 
 
 def require_finite(*arrays: np.ndarray | None) -> None:

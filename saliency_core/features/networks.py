@@ -69,10 +69,10 @@ def _timm_model(settings: BackboneSettings, **options: Any) -> Any:
 def normalise(photos: Tensor, statistics: dict, dtype: torch.dtype) -> Tensor:
     """From (N, H, W, 3) bytes to what a network expects, with the channels still last in memory."""
     mean, std = (
-        torch.tensor(statistics[key]).to(photos.device, non_blocking=True) * 255
+        torch.tensor(statistics[key]).to(photos.device, non_blocking=True)[:, None, None] * 255
         for key in ("mean", "std")
     )
-    return ((photos - mean) / std).to(dtype).permute(0, 3, 1, 2)
+    return ((photos.permute(0, 3, 1, 2).float() - mean) / std).to(dtype)
 
 
 def _unfit(settings: BackboneSettings, path: Path, error: Exception) -> UsageError:

@@ -3,17 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
-from saliency_core.recipes.recipe import BackboneSettings
-
 if TYPE_CHECKING:
     import torch
-
-# The only backbone whose accuracy in int8 has been measured.
-_INT8_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
-
-
-def uses_int8(backbone: BackboneSettings, device: str) -> bool:
-    return device == "cpu" and backbone.name == _INT8_BACKBONE and not _float32_is_asked_for()
 
 
 def precision_name(device: str) -> str:
@@ -21,7 +12,7 @@ def precision_name(device: str) -> str:
 
     The CPU's own choice has no name, as in format 1.
     """
-    if _float32_is_asked_for():
+    if float32_is_asked_for():
         return "float32"
     return "" if device == "cpu" else "float16"
 
@@ -29,7 +20,7 @@ def precision_name(device: str) -> str:
 def fast_dtype(device: str) -> "torch.dtype":
     import torch
 
-    if _float32_is_asked_for():
+    if float32_is_asked_for():
         return torch.float32
     if device != "cpu":
         return torch.float16
@@ -37,5 +28,5 @@ def fast_dtype(device: str) -> "torch.dtype":
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def _float32_is_asked_for() -> bool:
+def float32_is_asked_for() -> bool:
     return os.environ.get("SALIENCY_FLOAT32") == "1"

@@ -5,12 +5,17 @@ import numpy as np
 from saliency_core.features.contrasts import border_leaves
 from saliency_core.features.geometry import bounding_boxes
 from saliency_core.features.messages import CropRequest, RegionGraph, TokenRequest, WeightedSums
+from saliency_core.recipes.recipe import CELL
 from saliency_core.regions.scaling import resize
 from saliency_core.regions.tree import Tree
 
-CELL = 14
-"""Input pixels to a token's side. Other backbones' layers are resampled to the same grid."""
 SCORES_PER_CELL = 8
+
+
+def network_inputs(pixels: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The backbone's square, and the token head's guide."""
+    side = size // CELL * SCORES_PER_CELL
+    return resize(pixels, size, size), resize(pixels, side, side)
 
 
 def token_request(pixels: np.ndarray, tree: Tree, size: int, keep_tokens: bool) -> TokenRequest:
@@ -22,8 +27,7 @@ def token_request(pixels: np.ndarray, tree: Tree, size: int, keep_tokens: bool) 
     cells = tree.leaves * grid**2 + (rows[:, None] * grid + columns)
     coverage = np.bincount(cells.ravel(), minlength=tree.leaf_count * grid**2)
     return TokenRequest(
-        square=resize(pixels, size, size),
-        guide=resize(pixels, grid * SCORES_PER_CELL, grid * SCORES_PER_CELL),
+        *network_inputs(pixels, size),
         cells_to_leaves=WeightedSums.averaging(coverage.reshape(tree.leaf_count, -1)),
         leaves_to_nodes=WeightedSums.averaging(
             tree.members * tree.areas[: tree.leaf_count].astype(np.int32)

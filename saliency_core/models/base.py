@@ -14,6 +14,7 @@ from saliency_core.inputs.entries import Companion
 from saliency_core.inputs.photos import AnyPhoto, as_pixels
 from saliency_core.inputs.strips import Rows, whole
 from saliency_core.models.compact import CompactMap
+from saliency_core.models.shipped import Cost, cost_of
 
 Kept = TypeVar("Kept")
 """What `prepare` keeps on the CPU for `finish`."""
@@ -52,6 +53,7 @@ class Model(ABC, Generic[Kept, Request, Deep]):
     id: str
     """Names these exact settings and weights, wherever the model's folder lies."""
     uses_backbone: bool = False
+    cost: Cost = cost_of(None)
     companion: Companion | None = None
     """Locates a further file for each photo, if the method needs one."""
     device: str = "cpu"

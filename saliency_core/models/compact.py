@@ -27,8 +27,9 @@ class CompactMap:
     """What logits are multiplied by, last of all."""
 
     @classmethod
-    def of(cls, probability: np.ndarray, guided: bool, sharpness: float = 1) -> Self:
-        most = _MOST_BYTES * max(1, probability.size / _AT_PIXELS - 0.01)
+    def of(cls, probability: np.ndarray, guided: bool, sharpness: float = 1, area: int = 0) -> Self:
+        """`area` is the working size that sets its budget of bytes, if that is not its own."""
+        most = _MOST_BYTES * max(1, (area or probability.size) / _AT_PIXELS - 0.01)
         for steps in _STEPS_IF_SHARPENED if sharpness >= 2 else (255,):
             found = cls(np.rint(probability * steps).astype(np.uint8), steps, guided, sharpness)
             if len(found.compressed) <= most:

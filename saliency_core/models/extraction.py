@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from saliency_core.features.basic import Columns, basic_features
+from saliency_core.features.deep import deep_step
 from saliency_core.features.device import resolve_device, torch_device
 from saliency_core.features.messages import DeepDistances, DeepRequest, TokenRequest, require_finite
 from saliency_core.features.precision import precision_name
@@ -39,6 +40,7 @@ class Segmented:
 
     def features(self, recipe: Recipe, deep: DeepDistances) -> Columns:
         require_finite(deep.to_neighbours, deep.to_border, deep.token_scales, deep.score)
+        require_finite(*(look.score for look in deep.looks))
         look = recipe.appearance
         return basic_features(self.pixels, self.tree, deep, look.histogram_bins, look.filter_bank)
 
@@ -105,8 +107,6 @@ class Extractor:
         return Prepared(Views(views, arrays), requests)
 
     def deep(self, inputs: Sequence[Sequence[DeepRequest]]) -> list[list[DeepDistances]]:
-        from saliency_core.features.deep import deep_step
-
         step = deep_step(self.recipe.backbone, torch_device(self.device))
         results = iter(step([request for requests in inputs for request in requests]))
         return [[next(results) for _ in requests] for requests in inputs]

@@ -3,29 +3,31 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from saliency_core.features.basic import Columns
-from saliency_core.features.device import gpu_failures, torch_device
-from saliency_core.features.messages import DeepDistances, DeepRequest, require_finite
+from saliency_core.features.deep import DeepStep, deep_step
+from saliency_core.features.device import torch_device
+from saliency_core.features.graphs import Order, backbone_orders, head_order, provide
+from saliency_core.features.looks import closer_looks
+from saliency_core.features.messages import DeepDistances, DeepRequest, TokenRequest, require_finite
+from saliency_core.features.runtime import Head
 from saliency_core.features.score import score_features
-from saliency_core.models import refinement
+from saliency_core.inputs.strips import whole
+from saliency_core.models import merging, refinement
 from saliency_core.models.base import Model, Prediction, Prepared
 from saliency_core.models.compact import CompactMap
 from saliency_core.models.extraction import Segmented, segment, segmenter_of
 from saliency_core.models.forest import Forest
 from saliency_core.models.rows import harf_rows, starting_logits
-from saliency_core.recipes.recipe import Recipe
-from saliency_core.regions.scaling import resize
+from saliency_core.models.shipped import cost_of
+from saliency_core.recipes.recipe import CELL, BackboneSettings, Recipe
+from saliency_core.regions.scaling import resize, shrink
 from saliency_core.regions.tree import Tree
-
-if TYPE_CHECKING:
-    from saliency_core.models.head import TokenHead
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
             digest.update(array.tobytes())
         self.id = f"{self.recipe.name}-{digest.hexdigest()[:12]}"
         self.companion = segmenter_of(self.recipe).companion
+        self.cost = cost_of(self.recipe.backbone.name, self.recipe.backbone.size)
+        self._heads: dict[BackboneSettings, Head] = {}
 
     def arrays(self) -> dict[str, np.ndarray]:
         parts = {"forest": vars(self.forest), "head": self.head_arrays}
@@ -69,18 +73,36 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
         self, pixels: np.ndarray, companion: bytes | None = None
     ) -> Prepared[Segmented, DeepRequest]:
         segmented = segment(pixels, self.recipe, companion)
-        return Prepared(segmented, segmented.request(self.recipe))
+        request = segmented.request(self.recipe)
+        if self._looks_again and isinstance(request, TokenRequest):
+            request = replace(request, source=shrink(pixels, self.recipe.looks.pixels))
+        return Prepared(segmented, request)
 
     def deep(self, inputs: Sequence[DeepRequest]) -> list[DeepDistances]:
-        from saliency_core.features.deep import deep_step
-
-        return deep_step(self.recipe.backbone, torch_device(self.device))(inputs, self._head)
+        step, head = self._network(self.recipe.backbone)
+        found, settings = step(inputs, head), self.recipe.looks
+        wanted = {
+            (photo, look): (request.source, look)
+            for photo, (request, first) in enumerate(zip(inputs, found, strict=True))
+            if isinstance(request, TokenRequest)
+            and request.source is not None
+            and first.score is not None
+            for look in closer_looks(
+                first.score, request.source.shape, self.recipe.look_backbone.size, settings
+            )
+        }
+        if wanted:
+            step, head = self._network(self.recipe.look_backbone)
+            assert head
+            for (photo, _), look in zip(
+                wanted, step.look_again([*wanted.values()], head), strict=True
+            ):
+                found[photo] = replace(found[photo], looks=(*found[photo].looks, look))
+        return found
 
     def finish(self, pixels: np.ndarray, for_finish: Segmented, deep: DeepDistances) -> Prediction:
-        leaves = self.leaf_logits(
-            for_finish.tree, for_finish.features(self.recipe, deep), deep.score
-        )
-        return self.paint(pixels, for_finish, leaves, deep.score)
+        score, leaves = self._scores(for_finish, deep)
+        return self.paint(pixels, for_finish, leaves, score, deep)
 
     def leaf_logits(self, tree: Tree, columns: Columns, score: np.ndarray | None) -> np.ndarray:
         """Eq. 7 for each leaf, from the basic features and the token head's logits."""
@@ -92,34 +114,81 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
         return logits
 
     def paint(
-        self, pixels: np.ndarray, segmented: Segmented, leaves: np.ndarray, score: np.ndarray | None
+        self,
+        pixels: np.ndarray,
+        segmented: Segmented,
+        leaves: np.ndarray,
+        score: np.ndarray | None = None,
+        deep: DeepDistances | None = None,
     ) -> Prediction:
-        settings = self.recipe.refinement
+        settings, small = self.recipe.refinement, segmented.pixels
         logits = refinement.pixel_logits(segmented.tree, leaves, score, settings)
+        confidence = refinement.confidence(logits, deep, settings)
+        if deep and deep.looks and deep.score is not None and pixels.size > small.size:
+            # Closer looks see more than the tree does. It keeps its say, but not its outlines.
+            area = merging.zoom(deep.score, deep.looks) * self.recipe.regions.pixels
+            small = shrink(pixels, round(min(area, self.recipe.looks.pixels)))
+            finer = merging.merged(deep.score, deep.looks, small.shape)
+            logits = finer + refinement.blurred(logits - score, finer.shape)
         probability = refinement.sigmoid(logits)
-        compact = CompactMap.of(probability, settings.guided, settings.sharpness)
-        rows = compact.enlarged(pixels, segmented.pixels)
-        return Prediction(rows, refinement.expected_iou(probability), compact)
+        compact = CompactMap.of(
+            probability, settings.guided, settings.sharpness, segmented.tree.leaves.size
+        )
+        return Prediction(compact.enlarged(pixels, small), confidence, compact)
 
     def trace(self, pixels: np.ndarray, companion: bytes | None = None) -> Trace:
         prepared = self.prepare(pixels, companion)
         (deep,) = self.deep([prepared.for_device])
         segmented = prepared.for_finish
         working, tree = segmented.pixels, segmented.tree
-        token_map = None
-        if deep.score is not None:
-            token_map = resize(expit(deep.score.astype(np.float32)), *tree.leaves.shape)
-        leaves = self.leaf_logits(tree, segmented.features(self.recipe, deep), deep.score)
-        final = self.paint(working, segmented, leaves, deep.score).map
+        score, leaves = self._scores(segmented, deep)
+        final = self.paint(working, segmented, leaves, score, deep).map
+        token_map = None if score is None else expit(score)
         return Trace(working, tree, token_map, expit(leaves)[tree.leaves], final)
 
-    @cached_property
-    def _head(self) -> "TokenHead | None":
-        if not self.head_arrays:
-            return None
-        from saliency_core.models.head import restore_head
+    def rehearse(self, pixels: np.ndarray) -> None:
+        """Run the CPU steps alone, on distances of zero, so that their kernels are compiled."""
+        segmented = self.prepare(pixels).for_finish
+        tree = segmented.tree
+        layers = max(
+            [0, *(int(name.rpartition("_")[2]) for name in self.columns if "/deep_" in name)]
+        )
+        score = np.zeros((2, 2), np.float16) if self.head_arrays else None
+        zeros = (np.zeros((layers, len(x)), np.float32) for x in (tree.neighbours[0], tree.parent))
+        whole(
+            self.finish(
+                pixels, segmented, DeepDistances(next(zeros), next(zeros), score=score)
+            ).rows
+        )
 
-        with gpu_failures():
-            return restore_head(
-                self.head_arrays, self.recipe.token_score, torch_device(self.device)
-            )
+    def graph_orders(self) -> list[Order]:
+        """What the CPU needs in order to run this model."""
+        backbones = [self.recipe.backbone, *[self.recipe.look_backbone] * self._looks_again]
+        heads = [head_order(self.head_arrays, each.size // CELL) for each in backbones]
+        return backbone_orders(*backbones) + (heads if self.head_arrays else [])
+
+    @property
+    def _looks_again(self) -> bool:
+        looks = self.recipe.looks
+        return bool(self.head_arrays and (looks.second_below or looks.tiles))
+
+    def _scores(
+        self, segmented: Segmented, deep: DeepDistances
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        """The token head's logits at the working size, and the leaves'."""
+        tree, columns, score = segmented.tree, segmented.features(self.recipe, deep), deep.score
+        if deep.looks and score is not None:
+            score = merging.merged(score, deep.looks, tree.leaves.shape)
+        leaves = self.leaf_logits(tree, columns, score)
+        return score if score is None else resize(
+            score.astype(np.float32), *tree.leaves.shape
+        ), leaves
+
+    def _network(self, backbone: BackboneSettings) -> tuple[DeepStep, Head | None]:
+        device = torch_device(self.device)
+        if device == "cpu" and self.head_arrays and not self._heads:
+            provide(self.graph_orders())  # together, since each export starts PyTorch
+        step = deep_step(backbone, device)
+        if self.head_arrays and backbone not in self._heads:
+            self._heads[backbone] = step.runtime.head(self.head_arrays, backbone.size // CELL)
+        return step, self._heads.get(backbone)

@@ -7,16 +7,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from saliency_core.errors import UsageError
+from saliency_core.models.shipped import SHIPPED, folder_of
 
 if TYPE_CHECKING:
     from saliency_core.models.base import Model
-
-SHIPPED = ("default", "hs")
 
 
 def resolve_model(model: str | PathLike[str]) -> str:
     """A reference that means the same model on every worker for the whole run."""
     if model in SHIPPED:
+        # The first release's two names have always meant the shipped models.
+        if model not in ("default", "hs") and Path(model, "model.json").exists():
+            raise UsageError(
+                f"{model} is both a shipped model and a model's folder here: write ./{model} for "
+                "the folder, or rename it."
+            )
         return str(model)
     from saliency_core.io import files, urls
     from saliency_core.models.storage import read_versioned
@@ -26,7 +31,8 @@ def resolve_model(model: str | PathLike[str]) -> str:
         return url
     if not files.exists(url):
         raise UsageError(
-            f"There is no model at {urls.display(url)}: give default, hs or a model's folder."
+            f"There is no model at {urls.display(url)}: "
+            f"give {', '.join(sorted(SHIPPED))} or a model's folder."
         )
     sibling = read_versioned(url).get("model")
     if not isinstance(sibling, str):
@@ -35,7 +41,7 @@ def resolve_model(model: str | PathLike[str]) -> str:
 
 
 def load_model(model: str | PathLike[str] = "default", device: str = "auto") -> Model:
-    """Load `default`, `hs`, or a trained model from a path or fsspec URL."""
+    """Load a shipped model by its name, or a trained model from a path or fsspec URL."""
     if model == "hs":
         from saliency_core.models.hs import HierarchicalSaliency
 
@@ -44,6 +50,6 @@ def load_model(model: str | PathLike[str] = "default", device: str = "auto") -> 
     from saliency_core.models.storage import read_model
 
     reference = resolve_model(model)
-    folder = Path(__file__).parent / "default" if reference == "default" else reference
-    # Only `auto` can wait: resolving it imports PyTorch, which a driver may never need.
+    folder = folder_of(reference) if reference in SHIPPED else reference
+    # Only `auto` can wait: resolving it may import PyTorch, which a driver may never need.
     return read_model(folder, device if device == "auto" else resolve_device(device))

@@ -1,10 +1,14 @@
 """From the leaves' scores to each pixel's at the working size, and how far to trust it."""
 
+import cv2
 import numpy as np
 
+from saliency_core.features.messages import DeepDistances
 from saliency_core.recipes.recipe import RefinementSettings
 from saliency_core.regions.scaling import resize
 from saliency_core.regions.tree import Tree
+
+_LEAF_BLUR = 2
 
 
 def pixel_logits(
@@ -13,7 +17,17 @@ def pixel_logits(
     logits = leaf_logits.take(tree.leaves)
     if score is None:
         return logits
-    return logits + settings.detail * (resize(score.astype(np.float32), *logits.shape) - logits)
+    return logits + settings.detail * (score - logits)
+
+
+def blurred(logits: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return resize(cv2.GaussianBlur(logits, (0, 0), _LEAF_BLUR), shape[0], shape[1])
+
+
+def confidence(
+    logits: np.ndarray, deep: DeepDistances | None, settings: RefinementSettings
+) -> float:
+    return expected_iou(sigmoid(logits))
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

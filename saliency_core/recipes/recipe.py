@@ -12,9 +12,17 @@ from saliency_core.errors import UsageError
 from saliency_core.io import files, urls
 from saliency_core.io.settings import Settings, read_toml, validate
 
-LARGEST_SIZE = 1036
+CELL = 14
+"""Input pixels to a token's side. Other backbones' layers are resampled to the same grid."""
+_SMALLEST_SIZE, LARGEST_SIZE = 56, 1036
 _BUILT_IN = package_files("saliency_core.recipes")
 _PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+_FIRST_DEFAULT: dict[str, Any] = {
+    "token_score": {"width": 96, "fine_width": 8, "max_steps": None},
+    "refinement": {"detail": 0.3, "sharpness": 2.0},
+    "looks": {"second_below": 0, "tiles": False, "scale": 1, "pixels": 500_000},
+}
+"""Where the `default.toml` of release 0.1.0 differed."""
 
 
 class RegionSettings(Settings):
@@ -32,7 +40,7 @@ class BackboneSettings(Settings):
     name: str = Field(pattern=_PLAIN_NAME)
     revision: str | None = Field(None, pattern=r"^[0-9a-f]{40}$")
     file: str | None = None
-    size: int = Field(ge=56, le=LARGEST_SIZE)
+    size: int = Field(ge=_SMALLEST_SIZE, le=LARGEST_SIZE)
     pooling: Literal["tokens", "crops"]
     layers: tuple[int, ...] | None = Field(None, min_length=1)
 
@@ -44,6 +52,17 @@ class TokenScoreSettings(Settings):
     epochs: int = Field(ge=0)
     min_steps: int = Field(ge=1)
     folds: int = Field(ge=2, le=10)
+    fine_width: int = Field(default=8, ge=4, le=64)
+    max_steps: int | None = Field(default=None, ge=1)
+
+
+class LookSettings(Settings):
+    """Further passes of the backbone and the token head. They need no training of their own."""
+
+    second_below: float = Field(default=0, ge=0, le=1)
+    tiles: bool = False
+    scale: float = Field(default=1, ge=0.5, le=1)
+    pixels: int = Field(default=500_000, ge=1024, le=16_000_000)
 
 
 class HierarchySettings(Settings):
@@ -100,6 +119,7 @@ class Recipe(Settings):
     training: TrainingSettings
     refinement: RefinementSettings
     adaptation: AdaptationSettings = AdaptationSettings()
+    looks: LookSettings = LookSettings()
 
     @model_validator(mode="after")
     def _steps_fit_together(self) -> Self:
@@ -110,6 +130,13 @@ class Recipe(Settings):
         if self.regions.contours == "ucm2" and self.training.extra_views:
             raise ValueError("extra views have no ucm2 files, so set training.extra_views = false")
         return self
+
+    @property
+    def look_backbone(self) -> BackboneSettings:
+        size = self.backbone.size
+        if self.looks.scale < 1:
+            size = max(_SMALLEST_SIZE, round(size * self.looks.scale / CELL) * CELL)
+        return self.backbone.model_copy(update={"size": size})
 
     def identity(self) -> dict[str, Any]:
         """The settings as they are hashed.
@@ -140,16 +167,20 @@ def built_in_recipes() -> list[str]:
 
 
 def load_recipe(
-    recipe: Recipe | str | PathLike[str] = "default", over: Recipe | None = None
+    recipe: Recipe | str | PathLike[str] = "default",
+    over: Recipe | None = None,
+    *,
+    as_first_released: bool = False,
 ) -> Recipe:
     """A built-in recipe, or a TOML file of differences from its `base`, by default `default`.
 
     `over` takes the place of any base. A recipe that is loaded already is returned as it is.
+    `as_first_released` gives what the same name or file meant in release 0.1.0.
     """
     if isinstance(recipe, Recipe):
         return recipe
     if recipe in built_in_recipes():
-        return validate(_built_in(str(recipe)), Recipe, str(recipe))
+        return validate(_built_in(str(recipe), as_first_released), Recipe, str(recipe))
     if not files.exists(recipe):
         raise UsageError(
             f"The recipe {urls.display(recipe)} is neither a file nor one of "
@@ -168,12 +199,16 @@ def load_recipe(
         return validate(_merged(over.model_dump(), table), Recipe, urls.display(recipe))
     # A changed recipe must never pass for its base in a table of results.
     changes = {"name": "custom"} | table
-    return validate(_merged(_built_in(base), changes), Recipe, urls.display(recipe))
+    return validate(
+        _merged(_built_in(base, as_first_released), changes), Recipe, urls.display(recipe)
+    )
 
 
-def _built_in(name: str) -> dict[str, Any]:
+def _built_in(name: str, as_first_released: bool) -> dict[str, Any]:
     table = tomllib.loads((_BUILT_IN / f"{name}.toml").read_text(encoding="utf-8"))
-    return _merged(_built_in(table.pop("base")), table) if "base" in table else table
+    if "base" in table:
+        return _merged(_built_in(table.pop("base"), as_first_released), table)
+    return _merged(table, _FIRST_DEFAULT) if as_first_released else table
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from saliency_core.features.head import TokenHead, restore_head
 from saliency_core.features.precision import fast_dtype
-from saliency_core.models.head import TokenHead, restore_head
 from saliency_core.models.selection import name_rank
 from saliency_core.recipes.recipe import Recipe
 from saliency_core.training.augmentation import stacked
@@ -25,6 +25,8 @@ from saliency_core.training.samples import HeadInput, TrainingView
 _LEARNING_RATE = 3e-3
 _WARM_UP = 0.1
 _IOU_WEIGHT = 2
+_FOLD_THRIFT = 8
+"""A fold's head only shows the regressor how a head errs, so it may take far fewer steps."""
 _SAVE_SECONDS = 20
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -72,8 +74,12 @@ def train_heads(
         for fold in (None, *sorted(set(fold_of.values()))):
             seen = [view for view in views if fold_of[view.photo] != fold]
             steps = max(settings.min_steps, settings.epochs * len(seen) // BATCH)
+            if most := settings.max_steps:
+                steps = min(steps, most if fold is None else max(1, most // _FOLD_THRIFT))
             name = "head" if fold is None else f"head-without-{fold}"
-            head = TokenHead(channels, settings).to(device)
+            head = TokenHead(channels, settings.width, settings.depth, settings.fine_width).to(
+                device
+            )
             courses[fold] = _Course(name, head, seen, steps, _LEARNING_RATE)
     _train(list(courses.values()), seed, device, on_progress, checkpoint)
     without = {view.stored_as: courses[fold_of[view.photo]].head for view in views}
@@ -90,7 +96,7 @@ def adapt_head(
 ) -> Arrays:
     """Train on in small steps, then go only part of the way there from the starting weights."""
     settings = recipe.adaptation
-    head = restore_head(start, recipe.token_score, device)
+    head = restore_head(start, device)
     steps = max(settings.min_steps, settings.epochs * len(views) // BATCH)
     course = _Course("head", head, views, steps, settings.learning_rate)
     _train([course], recipe.training.seed, device, on_progress, checkpoint)

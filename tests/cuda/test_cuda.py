@@ -12,7 +12,7 @@ from PIL import Image
 from skimage import data
 
 from saliency_core import load_model
-from saliency_core.features.deep import DeepStep
+from saliency_core.features.deep import deep_step
 from saliency_core.features.device import usable_gpus
 from saliency_core.models.extraction import Extractor, segment
 from saliency_core.recipes.recipe import load_recipe
@@ -32,13 +32,8 @@ def test_maps_agree_with_float32_on_the_cpu(monkeypatch):
     found = [load_model("default", "cuda").predict(photo) for photo in PHOTOS]
     monkeypatch.setenv("SALIENCY_FLOAT32", "1")
     model = load_model("default", "cpu")
-    step = DeepStep(model.recipe.backbone, "cpu")
     for photo, saliency in zip(PHOTOS, found, strict=True):
-        prepared = model.prepare(photo)
-        (deep,) = step([prepared.for_device], model._head)
-        assert (
-            np.abs(model.finish(photo, prepared.for_finish, deep).map - saliency).mean() < TOLERANCE
-        )
+        assert np.abs(model.predict(photo) - saliency).mean() < TOLERANCE
 
 
 def test_a_batch_gives_each_photo_its_own_map():
@@ -52,7 +47,7 @@ def test_a_batch_gives_each_photo_its_own_map():
 
 def test_a_full_gpu_halves_the_batch():
     model = load_model("default", "cuda")
-    step, request = DeepStep(model.recipe.backbone, "cuda"), model.prepare(PHOTOS[0]).for_device
+    step, request = deep_step(model.recipe.backbone, "cuda"), model.prepare(PHOTOS[0]).for_device
     (expected,) = step([request])
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + (100 << 20)
@@ -70,7 +65,9 @@ def test_a_cnn_gives_the_distances_of_the_cpu(pooling):
     backbone = {"name": "resnet18.a1_in1k", "size": 224, "pooling": pooling}
     recipe = load_recipe("contrasts").changed(backbone=backbone, regions={"leaves": 12})
     request = segment(PHOTOS[1], recipe).request(recipe)
-    (expected,), (found,) = (DeepStep(recipe.backbone, each)([request]) for each in ("cpu", "cuda"))
+    (expected,), (found,) = (
+        deep_step(recipe.backbone, each)([request]) for each in ("cpu", "cuda")
+    )
     np.testing.assert_allclose(found.to_border, expected.to_border, rtol=0.05)
 
 

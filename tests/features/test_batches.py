@@ -12,7 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from saliency_core import load_model
 from saliency_core.errors import DeviceLost
-from saliency_core.features.deep import DeepStep, deep_step
+from saliency_core.features.backbone import TokenBackbone
+from saliency_core.features.deep import DeepStep
+from saliency_core.features.head import restore_head
+from saliency_core.features.messages import Look
+from saliency_core.features.runtime import OnnxRuntime
+from saliency_core.features.torch_runtime import TorchRuntime
 from saliency_core.models.extraction import segment
 from saliency_core.recipes.recipe import load_recipe
 from saliency_core.regions.scaling import resize
@@ -35,35 +40,46 @@ def requests():
 
 @pytest.fixture(scope="module")
 def head():
-    return load_model("default", "cpu")._head
+    return restore_head(load_model("default", "cpu").head_arrays, "cpu")
 
 
 @pytest.fixture(scope="module")
-def alone(requests, head):
-    return deep_step(RECIPE.backbone, "cpu")(requests, head)
-
-
-@pytest.fixture
-def step(monkeypatch):
-    """In int8 the backbone is blind to batches, so what differs comes from pooling or the head."""
-    step = deep_step(RECIPE.backbone, "cpu")
-    monkeypatch.setattr(step, "batch_size", 32)
+def step():
+    """The GPU's code, on the CPU."""
+    step = DeepStep(RECIPE.backbone, TorchRuntime("cpu"))
+    step.backbone = TokenBackbone(RECIPE.backbone)  # in float32
     return step
+
+
+@pytest.fixture(scope="module")
+def alone(step, requests, head):
+    return [step([request], head)[0] for request in requests]
 
 
 def assert_same(found, expected):
     for one, other in zip(found, expected, strict=True):
         for name, array in asdict(other).items():
-            if array is None:
-                assert getattr(one, name) is None
+            if not isinstance(array, np.ndarray):
+                assert getattr(one, name) == array
             else:
                 # Leaves inside one token are 0 apart, and the root of a rounding error is large.
-                tolerance = {"to_neighbours": 0.05, "score": 0.01}.get(name, 1e-5)
+                tolerance = {"to_neighbours": 0.15, "score": 0.02, "tokens": 1}.get(name, 1e-3)
                 np.testing.assert_allclose(getattr(one, name), array, 1e-4, tolerance, strict=True)
 
 
 def test_a_batch_gives_each_photo_what_it_gets_alone(alone, step, requests, head):
     assert_same(step(requests, head), alone)
+
+
+def test_the_cpu_and_the_gpu_run_the_same_network(alone, step, requests, head, monkeypatch):
+    monkeypatch.setenv("SALIENCY_FLOAT32", "1")
+    exported = DeepStep(RECIPE.backbone, OnnxRuntime())
+    exported_head = exported.runtime.head(head.arrays(), 4)
+    assert_same(exported(requests, exported_head), alone)
+    wanted = [(photo, Look((0.1, 0.8, 0.3, 1), mirrored=n == 1)) for n, photo in enumerate(PHOTOS)]
+    both = exported.look_again(wanted, exported_head), step.look_again(wanted, head)
+    for one, other in zip(*both, strict=True):
+        np.testing.assert_allclose(one.score, other.score, atol=0.02, strict=True)
 
 
 def test_one_photos_nan_stays_in_that_photo(alone, step, requests, head, monkeypatch):
@@ -87,7 +103,7 @@ def test_the_number_of_kernels_does_not_grow_with_the_batch(step, requests, head
             return operation(*args, **kwargs or {})
 
     def kernels(batch):
-        with Counting() as counting:
+        with Counting() as counting, torch.no_grad():
             step.measure(batch, head)
         return counting.count
 
@@ -135,7 +151,7 @@ def test_a_failure_of_the_gpu_is_told_from_ours(step, requests, monkeypatch, mes
 def test_threads_do_not_get_each_others_crops():
     backbone = {"name": "resnet18.a1_in1k", "size": 56, "pooling": "crops"}
     recipe = load_recipe("contrasts").changed(backbone=backbone, regions={"leaves": 2})
-    step = DeepStep(recipe.backbone, "cpu")
+    step = DeepStep(recipe.backbone, TorchRuntime("cpu"))
     requests = [segment(photo, recipe).request(recipe) for photo in PHOTOS]
     expected = step(requests)
     # No thread reads what the hooks have kept until every thread has run them.

@@ -6,11 +6,15 @@ import timm
 import torch
 from safetensors.torch import save_file
 from skimage import data
+from torch.nn import functional as F
 from torchvision.models import alexnet
 
 from saliency_core.errors import UsageError
 from saliency_core.features.backbone import TokenBackbone
 from saliency_core.features.deep import DeepStep
+from saliency_core.features.graphs import backbone_session
+from saliency_core.features.runtime import OnnxRuntime
+from saliency_core.features.torch_runtime import TorchRuntime
 from saliency_core.features.weights import fetch_weights, locate_weights, pinned
 from saliency_core.models.extraction import segment
 from saliency_core.recipes.recipe import load_recipe
@@ -51,14 +55,14 @@ def assert_distances(found, layer, tree, features):
 
 
 @torch.inference_mode()
-def test_our_dinov2_is_timms():
+def test_the_exported_dinov2_is_timms():
     settings, square = recipe_with().backbone, resize(PHOTO, 112, 112)
     weights = {"file": str(locate_weights(settings))}
     oracle = timm.create_model(settings.name, True, pretrained_cfg_overlay=weights, img_size=112)
     expected = oracle.eval().forward_intermediates(
         normalised(square), [2, 5, 8, 11], norm=True, intermediates_only=True
     )
-    found = TokenBackbone(settings, "cpu")(torch.tensor(square[None]))
+    found = map(torch.tensor, backbone_session(settings)(square[None]))
     for ours, theirs in zip(found, expected, strict=True):
         torch.testing.assert_close(ours.permute(0, 3, 1, 2), theirs, atol=2e-3, rtol=1e-3)
 
@@ -68,16 +72,14 @@ def test_our_dinov2_is_timms():
     [
         ({}, [384] * 4),
         ({"name": RESNET}, [64, 128, 256, 512]),
-        ({"name": RESNET, "layers": [3]}, [128]),
     ],
 )
 def test_pooled_distances_match_means_over_pixels(backbone, widths):
     recipe = recipe_with(**backbone)
-    segmented, step = segment(PHOTO, recipe), DeepStep(recipe.backbone, "cpu")
+    segmented, step = segment(PHOTO, recipe), DeepStep(recipe.backbone, OnnxRuntime())
     request = segmented.request(recipe, keep_tokens=True)
     (found,) = step([request])
-    with torch.inference_mode():
-        layers = [layer[0].numpy() for layer in step.backbone(torch.tensor(request.square[None]))]
+    layers = [layer[0] for layer in step.backbone(request.square[None])]
     assert [layer.shape for layer in layers] == [(8, 8, width) for width in widths]
     for index, layer in enumerate(layers):
         by_pixel = layer.repeat(12, axis=0).repeat(16, axis=1).astype(np.float64)
@@ -104,7 +106,7 @@ def test_crops_give_seven_layers_of_each_warped_box(name, tmp_path):
             network.conv1, network.bn1, network.act1, torch.nn.MaxPool2d(2)
         )
     segmented = segment(PHOTO, recipe)
-    (found,) = DeepStep(recipe.backbone, "cpu")([segmented.request(recipe)])
+    (found,) = DeepStep(recipe.backbone, TorchRuntime("cpu"))([segmented.request(recipe)])
     assert len(found.to_border) == 7
     boxes = [PHOTO[np.ix_(m.any(axis=1), m.any(axis=0))] for m in node_masks(segmented.tree)]
     crops = torch.cat([normalised(resize(box, 112, 112)) for box in boxes])
@@ -126,26 +128,37 @@ def test_a_changed_or_unfit_file_of_weights_is_refused(tmp_path):
     save_file({"a": torch.ones(1)}, path)
     settings = pinned(recipe_with(name=RESNET, file=str(path)).backbone)
     with pytest.raises(UsageError, match="Cannot load resnet18"):
-        TokenBackbone(settings, "cpu")
+        TokenBackbone(settings)
     save_file({"a": torch.zeros(1)}, path)
     with pytest.raises(UsageError, match="does not hold the weights"):
         locate_weights(settings)
 
 
+@torch.inference_mode()
+@pytest.mark.parametrize("size", [56, 154])
+def test_a_cnns_chosen_stages_are_resampled_to_the_grid(size):
+    settings = recipe_with(name=RESNET, layers=[2, 5], size=size).backbone
+    square, backbone = resize(PHOTO, size, size), TokenBackbone(settings)
+    stages = backbone.network(normalised(square))
+    for found, stage in zip(backbone(torch.tensor(square[None])), stages[1::3], strict=True):
+        expected = F.interpolate(stage, size // 14, mode="bilinear", antialias=True)
+        expected = F.layer_norm(expected.permute(0, 2, 3, 1), stage.shape[1:2])
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
 def test_a_layer_that_the_backbone_lacks_is_refused():
     with pytest.raises(UsageError, match="between 1 and 12"):
-        TokenBackbone(recipe_with(layers=[13]).backbone, "cpu")
+        backbone_session(recipe_with(layers=[13]).backbone)
 
 
-@torch.inference_mode()
 def test_int8_is_close_to_float32_and_blind_to_batches_and_threads(monkeypatch):
     settings = recipe_with().backbone
-    photos = torch.tensor(np.stack([resize(each, 112, 112) for each in (PHOTO, data.coffee())]))
-    expected = torch.cat(TokenBackbone(settings, "cpu")(photos), dim=-1)
+    photos = np.stack([resize(each, 112, 112) for each in (PHOTO, data.coffee())])
+    expected = np.concatenate(backbone_session(settings)(photos), axis=-1)
     monkeypatch.delenv("SALIENCY_FLOAT32")
     found = []
-    for threads, batch in ((1, photos), (2, photos[1:])):
-        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
-        found.append(torch.cat(TokenBackbone(settings, "cpu")(batch), dim=-1))
-    assert 0.01 < (found[0] - expected).norm() / expected.norm() < 0.2
-    assert torch.equal(found[0][1], found[1][0])
+    for threads, batch in (("1", photos), ("2", photos[1:])):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        found.append(np.concatenate(backbone_session(settings)(batch), axis=-1))
+    assert 0.01 < np.linalg.norm(found[0] - expected) / np.linalg.norm(expected) < 0.2
+    assert np.array_equal(found[0][1], found[1][0])

@@ -9,10 +9,11 @@ import torch
 from skimage import data
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from saliency_core.features.backbone import TokenBackbone
 from saliency_core.features.deep import DeepStep
-from saliency_core.features.networks import read_weights
+from saliency_core.features.head import TokenHead
+from saliency_core.features.torch_runtime import TorchRuntime
 from saliency_core.models.extraction import segment
-from saliency_core.models.head import TokenHead
 from saliency_core.recipes.recipe import load_recipe
 from saliency_core.training.samples import HeadInput
 from saliency_core.training.token_head import _forward, _loss
@@ -29,33 +30,37 @@ def fake(monkeypatch):
     return FakeTensorMode(allow_non_fake_inputs=True)
 
 
-def head_on_gpu(mode):
-    head = TokenHead(768, RECIPE.token_score)
-    for module in head.modules():
+def on_gpu(network, mode, dtype=torch.float32):
+    for module in network.modules():
         for name, parameter in module._parameters.items():
-            with mode:
-                module._parameters[name] = torch.empty(parameter.shape, device=GPU)
-    return head
+            if parameter is not None:
+                with mode:
+                    module._parameters[name] = torch.empty(parameter.shape, device=GPU, dtype=dtype)
+    return network
+
+
+def head_on_gpu(mode):
+    return on_gpu(TokenHead(768, 16, 1, 8), mode)
 
 
 def test_the_deep_step_stays_on_the_device(fake, monkeypatch):
-    weights = {name: fake.from_tensor(x) for name, x in read_weights(RECIPE.backbone).items()}
-    monkeypatch.setattr("saliency_core.features.backbone.read_weights", lambda _: weights)
+    backbone = on_gpu(TokenBackbone(RECIPE.backbone), fake, torch.float16)
+    monkeypatch.setattr(TorchRuntime, "backbone", lambda *_: backbone)
     segmented, head = segment(data.chelsea()[::6, ::6], RECIPE), head_on_gpu(fake)
     batch = [segmented.request(RECIPE, keep_tokens=number < 3) for number in range(32)]
     with fake, torch.no_grad():
-        step = DeepStep(RECIPE.backbone, GPU)
+        step = DeepStep(RECIPE.backbone, TorchRuntime(GPU))
         measured = step.measure(batch, head)
         head.embed._parameters["weight"] = torch.empty(head.embed.weight.shape)
         with pytest.raises(RuntimeError, match=r"(?i)device"):  # the check can fail
             step.measure(batch, head)
     assert step.batch_size == len(batch)
     assert [(tuple(x.shape), x.dtype, x.device.type) for x in measured] == [
-        ((2, 32 * len(batch[0].graph.neighbours)), torch.float32, "cpu"),
-        ((32, 2, 17), torch.float32, "cpu"),
-        ((3, 4, 4, 768), torch.int8, "cpu"),
-        ((3, 768), torch.float32, "cpu"),
-        ((32, 32, 32), torch.float16, "cpu"),
+        ((2, 32 * len(batch[0].graph.neighbours)), torch.float32, "cuda"),
+        ((32, 2, 17), torch.float32, "cuda"),
+        ((3, 4, 4, 768), torch.int8, "cuda"),
+        ((3, 768), torch.float32, "cuda"),
+        ((32, 32, 32), torch.float16, "cuda"),
     ]
 
 

@@ -17,7 +17,8 @@ def command(
         str, typer.Option("--out", metavar="FILE", help="The picture to write: PNG, JPEG or WebP.")
     ],
     model: Annotated[
-        str, typer.Option("--model", metavar="NAME|PATH", help="default, hs or a trained model.")
+        str,
+        typer.Option("--model", metavar="NAME|PATH", help="fast, default, hs or a trained model."),
     ] = "default",
     device: DeviceOption = Device.auto,
 ) -> None:

@@ -7,25 +7,29 @@ import typer
 
 def command(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="default, a trained model, or a recipe.")
+        str, typer.Argument(metavar="MODEL", help="A shipped or trained model, or a recipe.")
     ],
     to: Annotated[str, typer.Option(metavar="DIR", help="The folder for the weights.")],
 ) -> None:
-    """Copy a backbone's weights to a folder, for machines with no internet."""
+    """Copy a backbone's weights and its graphs to a folder, for machines with no internet."""
+    from saliency_core.features.graphs import backbone_orders, fetch_graphs
     from saliency_core.features.weights import WEIGHTS_VARIABLE, fetch_weights, pinned
     from saliency_core.io import urls
     from saliency_core.models.harf import Harf
     from saliency_core.models.loading import load_model
+    from saliency_core.models.shipped import SHIPPED
     from saliency_core.recipes.recipe import built_in_recipes, load_recipe
     from saliency_flows.console import say
 
-    if model in built_in_recipes() or model.lower().endswith(".toml"):
-        backbone = load_recipe(model).backbone
+    if model not in SHIPPED and (model in built_in_recipes() or model.lower().endswith(".toml")):
+        recipe = load_recipe(model)
+        backbone, orders = recipe.backbone, backbone_orders(recipe.backbone, recipe.look_backbone)
     elif isinstance(loaded := load_model(model), Harf):
-        backbone = loaded.recipe.backbone
+        backbone, orders = loaded.recipe.backbone, loaded.graph_orders()
     else:
         say(f"{model} needs no weights.")
         return
     target = fetch_weights(pinned(backbone), to)
-    say(f"Wrote {urls.display(target)}.")
+    fetch_graphs(orders, to)
+    say(f"Wrote {urls.display(target)}{', and its graphs for the CPU' if orders else ''}.")
     say(f"Where they are needed, set {WEIGHTS_VARIABLE} to {urls.display(to)}.")

@@ -164,6 +164,8 @@ class Cluster:
         device: str,
     ) -> tuple[str, Iterator[tuple[Routed, Result]]]:
         """Where the job runs, in words, and its shards with their results."""
+        if not self.address and job.uses_backbone:
+            job.get_ready("cpu" if device == "cpu" else self.backbone_device())
         if self._is_tiny(job, total) and not isolate:
             work = Work(self.backbone_device() if job.uses_backbone else "cpu")
             return f"{work.device}, in this process", _run_here(shards, work)
@@ -228,15 +230,16 @@ class Cluster:
             gpus = gpu.jobs if gpu and (wants_gpu or not cpu) else 0
             return Size(cpu.jobs * cpu.cores if cpu else 0, gpus)
         gpus = len(self._local_gpus()) if wants_gpu else 0
-        cpus = self.workers or sizing.local_size(gpus, *sizing.this_machine()).cpus
+        cpus = (
+            self.workers
+            or sizing.local_size(gpus, *sizing.this_machine(), job.worker_megabytes).cpus
+        )
         shards = 1 if self._is_tiny(job, total) else total
         return Size(min(cpus, shards), min(gpus, shards))
 
     def _backend_for(self, job: Job, total: int) -> Backend:
         from saliency_flows.cluster.backends import ExistingBackend, LocalBackend
 
-        if not self.address and job.uses_backbone:
-            job.check_deep()  # any download happens once, and outside a photo's time limit
         if self._backend and (have := self._backend.size):
             want = self._size(job, total)
             if want.cpus > have.cpus or want.gpus > have.gpus:

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from saliency_core.errors import DeviceLost, PictureError, SaliencyError
 from saliency_core.io import urls
+from saliency_core.models.shipped import UNKNOWN_COST
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
@@ -27,7 +28,7 @@ class Job(ABC, Generic[Shard, Result]):
     label: str
     """Heads the progress bar, such as "Predicting"."""
     unit: str = "photos"
-    seconds_per_unit: float = 0.3
+    seconds_per_unit: float = UNKNOWN_COST.seconds
     """A rough cost on one core. It sizes shards, and says whether a cluster is worth starting."""
     uses_backbone: bool = False
     """Whether its photos have a step that gains from a GPU."""
@@ -45,6 +46,13 @@ class Job(ABC, Generic[Shard, Result]):
 
     def check_deep(self) -> None:
         """Raise SaliencyError if this worker, which will run the backbone, lacks its weights."""
+
+    def get_ready(self, device: str) -> None:
+        """On the machine of a local cluster: download, export and compile, once for all workers."""
+
+    @property
+    def worker_megabytes(self) -> int:
+        return UNKNOWN_COST.megabytes
 
     def warm_up(self, device: str) -> None:
         """Load what the first photo would, so that its time limit is for itself alone."""

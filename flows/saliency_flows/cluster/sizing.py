@@ -5,8 +5,9 @@ import os
 from typing import NamedTuple
 
 from saliency_core.features.device import GPU_BATCH
+from saliency_core.models.shipped import UNKNOWN_COST
 
-_WORKER_BYTES = 1.5 * 2**30
+_PHOTO_MEGABYTES = 500
 _SHARD_SECONDS = 15
 _SHARDS_PER_WORKER = 8
 _SHARDS_A_SECOND = 100
@@ -18,9 +19,11 @@ class Size(NamedTuple):
     gpus: int = 0
 
 
-def local_size(gpus: int, cores: int, memory: float) -> Size:
+def local_size(
+    gpus: int, cores: int, memory: float, megabytes: int = UNKNOWN_COST.megabytes
+) -> Size:
     """One worker a GPU, and one for each other core that memory allows beside the driver."""
-    fitting = min(cores, int(memory / _WORKER_BYTES) - 1)
+    fitting = min(cores, int(memory / ((megabytes + _PHOTO_MEGABYTES) << 20)) - 1)
     return Size(max(1, fitting - gpus), gpus)
 
 

@@ -66,7 +66,7 @@ def estimate(
             most = 1 if share.tars else TRIED_PHOTOS
             plan.limit_to(share, most)
             job = for_share(samples, share.kept) if share.tars else for_share(photos, share.kept)
-            job.check_deep()
+            job.get_ready("cpu")
             (trial,) = here.map(TrialJob(job), plan.shards(share.tars, most, share.kept), 1)
             in_tars = trial.photos_a_byte * size or guessed_samples(inputs, size)
             measured.append((share, in_tars if share.tars else inputs, trial))

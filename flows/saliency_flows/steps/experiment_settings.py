@@ -17,8 +17,9 @@ from saliency_core.inputs.sources import find_corpus
 from saliency_core.io import urls
 from saliency_core.io.settings import Settings, load_toml, validate
 from saliency_core.models.extraction import segmenter_of
-from saliency_core.models.loading import SHIPPED, load_model, resolve_model
-from saliency_core.recipes.recipe import Recipe, built_in_recipes
+from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.models.shipped import SHIPPED
+from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
 from saliency_core.rendering.options import OutputOptions
 from saliency_flows.console import say
 from saliency_flows.parameters import in_form
@@ -128,6 +129,8 @@ class Experiment:
     max_failed_share: float
     start: tuple[str, str] | None
     """The place and the id of the model to adapt."""
+    earlier_recipe: Recipe | None = None
+    """What `recipe` was in release 0.1.0. An upgrade alone trains nothing again."""
 
     @property
     def corpus_name(self) -> str:
@@ -171,7 +174,7 @@ def load_experiment(
 
     out, train = located(settings.out), None if model else settings.train
     predict = _changed(settings.predict, options)
-    pinned = chosen = start = None
+    pinned = chosen = earlier = start = None
     if train:
         adapted = None
         if train.from_model:
@@ -183,7 +186,9 @@ def load_experiment(
                 )
             adapted = starting_model(place := resolve_model(place))
             start = place, adapted.id
-        chosen = recipe_for(located(os.fspath(recipe or train.recipe), built_in_recipes()), adapted)
+        named = located(os.fspath(recipe or train.recipe), built_in_recipes())
+        chosen = recipe_for(named, adapted)
+        earlier = None if adapted else load_recipe(named, as_first_released=True)
         companion = segmenter_of(chosen).companion
     else:
         wanted = os.fspath(model or settings.model or "default")
@@ -208,6 +213,7 @@ def load_experiment(
         train_set=settings.train and placed(settings.train),
         max_failed_share=settings.max_failed_share,
         start=start,
+        earlier_recipe=earlier,
     )
 
 

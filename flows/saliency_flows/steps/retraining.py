@@ -112,11 +112,13 @@ def check_for_leaks(plan: Experiment, done: DoneSteps, cluster: Cluster) -> Spli
         pairs, validation = _hold_out(everything, share)
     if not pairs or not validation:
         raise UsageError(f"No photos are left to {'validate' if pairs else 'train'} on.")
-    content = fingerprint(recipe, len(pairs), as_read(pairs + validation, cluster))
+    data = len(pairs), as_read(pairs + validation, cluster)
+    content = fingerprint(recipe, *data)
+    earlier = fingerprint(plan.earlier_recipe.identity(), *data) if plan.earlier_recipe else content
     # Only now, so that how many more are held out never has a model trained again.
     while not plan.validation and len(validation) < FEWEST_PHOTOS and share < _MOST_HELD_OUT:
         pairs, validation = _hold_out(everything, share := min(share + 0.01, _MOST_HELD_OUT))
-    is_trained = is_there and done.has("train", content)
+    is_trained = is_there and (done.has("train", content) or done.has("train", earlier))
     if not is_trained:
         done.begin("promote")
         files.remove(_models(plan, ".incoming", "model.json"))  # a checkpoint there stays

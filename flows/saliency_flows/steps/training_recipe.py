@@ -1,12 +1,12 @@
 """The recipe that a training follows, and the model that it may start from."""
 
 from saliency_core.errors import UsageError
-from saliency_core.features.requests import CELL
 from saliency_core.features.weights import pinned
 from saliency_core.io import urls
 from saliency_core.models.harf import Harf
-from saliency_core.models.loading import SHIPPED, load_model
-from saliency_core.recipes.recipe import LARGEST_SIZE, AdaptationSettings, Recipe, load_recipe
+from saliency_core.models.loading import load_model
+from saliency_core.models.shipped import SHIPPED
+from saliency_core.recipes.recipe import CELL, LARGEST_SIZE, AdaptationSettings, Recipe, load_recipe
 
 _FIXED_BY_WEIGHTS = ("regions", "appearance", "backbone", "hierarchy", "token_score")
 _FINER = 1.28

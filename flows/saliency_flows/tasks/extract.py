@@ -10,12 +10,14 @@ from saliency_core.errors import PictureError, SaliencyError
 from saliency_core.feature_store.catalogue import StoredShard, as_entries, store_shard
 from saliency_core.feature_store.journal import JournalWriter
 from saliency_core.feature_store.shards import Arrays, DamagedShard, ShardReader, listing_digest
+from saliency_core.features.graphs import backbone_orders
 from saliency_core.inputs.content import Content, read_photos
 from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.members import require_visible
 from saliency_core.models.extraction import Extractor, Views
 from saliency_core.recipes.recipe import Recipe
 from saliency_flows.cluster.jobs import FirstStep, Job, PhotoJob, Work
+from saliency_flows.tasks.first_run import get_ready, require_network
 from saliency_flows.tasks.models import trial_picture
 
 _HELD_BYTES = 48 << 20
@@ -111,9 +113,10 @@ class ExtractJob(_StoreJob, PhotoJob[list[Wanted], Extracted, Fetched, Views, Ar
     uses_backbone = True
 
     def check_deep(self) -> None:
-        from saliency_core.features.weights import locate_weights
+        require_network(self.recipe.backbone, backbone_orders(self.recipe.backbone))
 
-        locate_weights(self.recipe.backbone)
+    def get_ready(self, device: str) -> None:
+        get_ready(self.recipe.backbone, backbone_orders(self.recipe.backbone), device)
 
     def warm_up(self, device: str) -> None:
         extractor = _extractor(self.recipe, device)

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from saliency_core.io import urls
 from saliency_core.models.base import Model, Prediction
 from saliency_core.models.loading import load_model
 from saliency_flows.cluster.jobs import FirstStep, Item, Outcome, PhotoJob, Result, Shard
+
+if TYPE_CHECKING:
+    from saliency_core.models.harf import Harf
 
 _BYTES_A_TREE = 3 << 20
 _NO_STEP = ...
@@ -80,9 +83,22 @@ class ModelJob(PhotoJob[Shard, Result, Item, Kept, Outcome]):
 
     def check_deep(self) -> None:
         if self.uses_backbone:
-            from saliency_core.features.weights import locate_weights
+            from saliency_flows.tasks.first_run import require_network
 
-            locate_weights(self._model().recipe.backbone)  # type: ignore[attr-defined]
+            model = cast("Harf", self._model())
+            require_network(model.recipe.backbone, model.graph_orders())
+
+    def get_ready(self, device: str) -> None:
+        if self.uses_backbone:
+            from saliency_flows.tasks.first_run import get_ready
+
+            model = cast("Harf", self._model())
+            rehearse = partial(model.rehearse, trial_picture())
+            get_ready(model.recipe.backbone, model.graph_orders(), device, rehearse)
+
+    @property
+    def worker_megabytes(self) -> int:
+        return self._model().cost.megabytes
 
     def warm_up(self, device: str) -> None:
         with suppress(PictureError):

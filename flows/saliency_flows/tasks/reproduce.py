@@ -73,4 +73,4 @@ def _maps(
     columns = stored_columns(arrays)
     for model in models:
         leaves = model.leaf_logits(tree, columns, None)
-        yield model.recipe.name, model.paint(pixels, segmented, leaves, None).map
+        yield model.recipe.name, model.paint(pixels, segmented, leaves).map

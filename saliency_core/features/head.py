@@ -1,26 +1,22 @@
 """The token head: a small network that scores each point of a photo from its tokens."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from saliency_core.recipes.recipe import TokenScoreSettings
-
 _CONTEXT_GRID = 9
-_FINE_CHANNELS = 8
 
 
 class TokenHead(nn.Module):
     """Reasons on the token grid, then places edges 8 times finer with the photo's help."""
 
-    def __init__(self, channels: int, settings: TokenScoreSettings) -> None:
+    def __init__(self, channels: int, width: int, depth: int, fine: int) -> None:
         super().__init__()
-        width, fine = settings.width, _FINE_CHANNELS
         self.embed = nn.Linear(channels, width)
-        self.blocks = nn.Sequential(
-            *(_Block(width) for _ in range(settings.depth)), nn.LayerNorm(width)
-        )
+        self.blocks = nn.Sequential(*(_Block(width) for _ in range(depth)), nn.LayerNorm(width))
         self.spread = nn.Linear(width, 16 * fine)
         self.colour = nn.Conv2d(3, fine, 4, stride=2, padding=1)
         self.near = nn.Conv2d(fine, fine, 3, padding=1)
@@ -44,10 +40,10 @@ class TokenHead(nn.Module):
         return {name: x.float().cpu().contiguous().numpy() for name, x in self.state_dict().items()}
 
 
-def restore_head(
-    arrays: dict[str, np.ndarray], settings: TokenScoreSettings, device: str
-) -> TokenHead:
-    head = TokenHead(arrays["embed.weight"].shape[1], settings)
+def restore_head(arrays: Mapping[str, np.ndarray], device: str) -> TokenHead:
+    width, channels = arrays["embed.weight"].shape
+    depth = sum(name.endswith(".local.weight") for name in arrays)
+    head = TokenHead(channels, width, depth, len(arrays["near.weight"]))
     head.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
     return head.to(device).eval()
 
@@ -67,14 +63,23 @@ class _Block(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        count, half = len(x), x.shape[-1] // 2
+        count, half = len(x), int(x.shape[-1]) // 2
         x = x + self.local(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         normed = self.norm(x)
-        context = F.adaptive_avg_pool2d(normed.permute(0, 3, 1, 2), _CONTEXT_GRID).permute(
-            0, 2, 3, 1
-        )
+        context = _coarser(int(x.shape[1]), int(x.shape[2]), x.device) @ normed.flatten(1, 2)
         key, value = self.key_value(context).reshape(count, -1, 2, 2, half).permute(2, 0, 3, 1, 4)
         query = self.query(normed).reshape(count, -1, 2, half).transpose(1, 2)
         attention = torch.softmax(query @ key.transpose(2, 3) / half**0.5, dim=-1)
         x = x + self.attended((attention @ value).transpose(1, 2).reshape(x.shape))
         return x + self.channels(x)
+
+
+def _coarser(rows: int, columns: int, device: torch.device) -> Tensor:
+    """Adaptive average pooling as a matrix: ONNX has it only for sides that divide evenly."""
+    return torch.tensor(np.kron(_windows(rows), _windows(columns))).to(device, non_blocking=True)
+
+
+def _windows(side: int) -> np.ndarray:
+    edges, cells = np.arange(_CONTEXT_GRID + 1) * side / _CONTEXT_GRID, np.arange(side)
+    inside = (cells >= np.floor(edges[:-1, None])) & (cells < np.ceil(edges[1:, None]))
+    return (inside / inside.sum(axis=1, keepdims=True)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""A place for Numba's compiled kernels where the install and the home folder are read-only."""
+"""Places for compiled kernels and exported graphs, even with a read-only install and home."""
 
 import atexit
 import os
@@ -6,16 +6,16 @@ import shutil
 import stat
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 
-def provide_cache() -> None:
+def provide_kernel_cache() -> None:
     """Call before any kernel is defined: with nowhere to write, Numba raises at the definition."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     usual = (
         os.environ.get("NUMBA_CACHE_DIR"),
         Path(__file__).parent / "__pycache__",
-        Path(home, "numba"),
+        _home() / "numba",
     )
     if any(folder and _can_write(Path(folder)) for folder in usual):
         return
@@ -23,6 +23,15 @@ def provide_cache() -> None:
 
     # Not through the environment: a worker on another host must check the folder for itself.
     config.CACHE_DIR = _private_folder()  # type: ignore[attr-defined]
+
+
+def graph_folder() -> Path:
+    usual = Path(os.environ.get("SALIENCY_CACHE") or _home() / "saliency-flows")
+    return usual if _can_write(usual) else Path(_private_folder())
+
+
+def _home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
 
 
 def _can_write(folder: Path) -> bool:
@@ -33,8 +42,9 @@ def _can_write(folder: Path) -> bool:
     return False
 
 
+@cache
 def _private_folder() -> str:
-    """Numba runs what it finds there, so nobody else may be able to write in it."""
+    """What is found there is run, so nobody else may be able to write in it."""
     folder = Path(tempfile.gettempdir(), f"saliency-numba-{os.getuid()}")
     with suppress(FileExistsError):
         folder.mkdir(mode=0o700)

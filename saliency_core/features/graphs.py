@@ -1,0 +1,172 @@
+"""The networks as the CPU runs them: exported once, kept in a cache, and run by ONNX Runtime."""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from saliency_core.caches import graph_folder
+from saliency_core.errors import SaliencyError, UsageError
+from saliency_core.features.precision import float32_is_asked_for
+from saliency_core.features.weights import WEIGHTS_VARIABLE, pinned
+from saliency_core.io import files, urls
+from saliency_core.io.digests import digest_of
+from saliency_core.io.failures import failing
+from saliency_core.recipes.recipe import BackboneSettings
+
+Order = dict[str, Any]
+"""All that decides a graph, as JSON."""
+
+_VERSION = 1
+"""Changes whenever the same order would give another graph."""
+_FETCHED = "graphs"
+
+
+class Session:
+    """Runs a batch photo by photo. That is no slower, and no photo is affected by another."""
+
+    def __init__(self, graph: bytes) -> None:
+        # ONNX Runtime reports usage to its makers unless this is set before its import.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = _threads()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._inputs = [each.name for each in self._session.get_inputs()]
+
+    def __call__(self, *batches: np.ndarray) -> list[np.ndarray]:
+        photos = (
+            {name: x[None] for name, x in zip(self._inputs, photo, strict=True)}
+            for photo in zip(*batches, strict=True)
+        )
+        outputs = zip(*(self._session.run(None, photo) for photo in photos), strict=True)
+        return [each[0] if len(each) == 1 else np.concatenate(each) for each in outputs]
+
+
+def backbone_orders(*backbones: BackboneSettings) -> list[Order]:
+    """The paper's crops need none: they run under PyTorch."""
+    return [
+        {"backbone": pinned(each).model_dump(), "int8": not float32_is_asked_for()}
+        for each in backbones
+        if each.pooling == "tokens"
+    ]
+
+
+def head_order(arrays: Mapping[str, np.ndarray], grid: int) -> Order:
+    return {"shapes": {name: list(x.shape) for name, x in arrays.items()}, "grid": grid}
+
+
+def backbone_session(settings: BackboneSettings) -> Session:
+    return Session(graph_of(*backbone_orders(settings)))
+
+
+def head_session(arrays: Mapping[str, np.ndarray], grid: int) -> Session:
+    import onnx
+
+    model = onnx.load_from_string(graph_of(head_order(arrays, grid)))
+    for given in list(model.graph.input):
+        if given.name in arrays:
+            model.graph.input.remove(given)
+            weight = arrays[given.name].astype(np.float32)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(weight, given.name))
+    return Session(model.SerializeToString())
+
+
+def graph_of(order: Order) -> bytes:
+    if graph := _cached(order):
+        return graph
+    provide([order])
+    return _cached(order)
+
+
+def missing(orders: Iterable[Order]) -> list[Order]:
+    return list({_name(order): order for order in orders if not _cached(order)}.values())
+
+
+def provide(orders: Sequence[Order]) -> None:
+    """Of all the processes that share a cache, one exports the graphs, and the others wait."""
+    if not missing(orders):
+        return
+    folder = graph_folder()
+    with failing("write", folder), (folder / "lock").open("a") as lock:
+        with suppress(OSError):  # without locks, each exports the same graphs for itself
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        orders = missing(orders)
+        for order, graph in zip(orders, _exported(orders) if orders else (), strict=True):
+            files.write_bytes(folder / _name(order), _sealed(graph))
+
+
+def fetch_graphs(orders: Sequence[Order], folder: urls.Location) -> None:
+    """Copy graphs to where a machine with `SALIENCY_WEIGHTS=folder` will look."""
+    provide(orders)
+    for order in orders:
+        target = urls.join(urls.absolute(folder), _FETCHED, _name(order))
+        files.write_bytes(target, _sealed(graph_of(order)))
+
+
+def _name(order: Order) -> str:
+    if "backbone" in order:  # the file is only where the weights lay
+        order = order | {"backbone": order["backbone"] | {"file": None}}
+    return f"{digest_of(json.dumps([_VERSION, order], sort_keys=True).encode())}.graph"
+
+
+def _places(name: str) -> Iterator[Path]:
+    if fetched := os.environ.get(WEIGHTS_VARIABLE):
+        yield Path(fetched, _FETCHED, name)
+    yield graph_folder() / name
+
+
+def _sealed(graph: bytes) -> bytes:
+    return zlib.crc32(graph).to_bytes(4) + graph
+
+
+def _cached(order: Order) -> bytes:
+    """Nothing if it is missing or damaged. A damaged graph would run, and give wrong maps."""
+    for path in _places(_name(order)):
+        with suppress(OSError), path.open("rb") as file:
+            checksum, graph = file.read(4), file.read()
+            if graph and zlib.crc32(graph).to_bytes(4) == checksum:
+                return graph
+    return b""
+
+
+def _exported(orders: Sequence[Order]) -> list[bytes]:
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = [Path(scratch, _name(order)) for order in orders]
+        given = chain.from_iterable(zip(map(str, paths), map(json.dumps, orders), strict=True))
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "saliency_core.features.export", *given],
+            capture_output=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            encoding="utf-8",
+            errors="replace",
+        )
+        if done.returncode == 0:
+            return [path.read_bytes() for path in paths]
+    cause = done.stderr.strip().rpartition("\n")[2][:400] or "its process was ended."
+    if done.returncode == 2:
+        raise UsageError(cause)
+    raise SaliencyError(f"Cannot convert the network for the CPU: {cause}")
+
+
+def _threads() -> int:
+    """Left to itself, ONNX Runtime ignores this variable and any limit on cores."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdigit():
+        return int(asked)
+    import cv2
+
+    return cv2.getNumberOfCPUs()
