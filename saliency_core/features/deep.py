@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 
 from saliency_core.errors import DeviceLost
+from saliency_core.features.graphs import NO_GRAPH, backbone_orders, graph_of
 from saliency_core.features.looks import look_inputs
 from saliency_core.features.messages import (
     CropRequest,
@@ -113,7 +114,8 @@ class DeepStep:
 
 @cache
 def _built(settings: BackboneSettings, device: str, _precision: str) -> DeepStep:
-    if device == "cpu" and settings.pooling == "tokens":
+    orders = backbone_orders(settings) if device == "cpu" else []
+    if orders and graph_of(orders[0]) != NO_GRAPH:
         return DeepStep(settings, OnnxRuntime())
     from saliency_core.features.torch_runtime import TorchRuntime
 

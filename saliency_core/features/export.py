@@ -10,6 +10,7 @@ import json
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from saliency_core.errors import UsageError
-from saliency_core.features.graphs import Order, Session
+from saliency_core.features.graphs import NO_GRAPH, Order, Session
 from saliency_core.features.requests import SCORES_PER_CELL
 from saliency_core.recipes.recipe import BackboneSettings
 from saliency_core.regions.scaling import resize
@@ -43,19 +44,19 @@ def _backbone_graph(backbone: dict[str, Any], int8: bool) -> bytes:
     settings = BackboneSettings(**backbone)
     module = TokenBackbone(settings)
     photo = resize(data.astronaut(), settings.size, settings.size)[None]
-    with _Fusing(int8):
-        graph = _traced(module, {"photos": torch.from_numpy(photo)})
     # Another picture than the one traced, so that a value that was taken for a constant shows.
-    photo = photo[:, ::-1].copy()
+    other = photo[:, ::-1].copy()
     with torch.no_grad():
-        expected = torch.cat(module(torch.from_numpy(photo)), dim=-1).numpy()
-    found = np.concatenate(Session(graph)(photo), axis=-1)
-    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-    if error <= (_MOST_INT8_ERROR if int8 else _MOST_ERROR):
-        return graph
-    if int8:
-        return _backbone_graph(backbone, False)
-    raise UsageError(f"{settings.name} gives other features when it is converted for the CPU.")
+        expected = torch.cat(module(torch.from_numpy(other)), dim=-1).numpy()
+    for in_int8 in (True, False) if int8 else (False,):
+        with suppress(Exception):  # The exporter and ONNX Runtime refuse in many ways.
+            with _Fusing(in_int8):
+                graph = _traced(module, {"photos": torch.from_numpy(photo)})
+            found = np.concatenate(Session(graph)(other), axis=-1)
+            error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+            if error <= (_MOST_INT8_ERROR if in_int8 else _MOST_ERROR):
+                return graph
+    return NO_GRAPH
 
 
 def _head_graph(shapes: dict[str, list[int]], grid: int) -> bytes:
@@ -107,9 +108,9 @@ class _Fusing(TorchFunctionMode):
             if function is F.linear and self._int8 and isinstance(args[1], nn.Parameter):
                 return _Int8Linear.apply(args[0], _Weights(*args[1:], **kwargs))
             if function is F.scaled_dot_product_attention and _is_plain(args, kwargs):
-                heads = int(args[0].shape[1])
+                count, heads, tokens = map(int, args[0].shape[:3])
                 joined = _Attention.apply(*(x.transpose(1, 2).flatten(2) for x in args), heads)
-                return joined.reshape(1, int(args[0].shape[2]), heads, -1).transpose(1, 2)
+                return joined.reshape(count, tokens, heads, -1).transpose(1, 2)
         return function(*args, **kwargs)
 
 
@@ -145,7 +146,7 @@ class _Int8Linear(torch.autograd.Function):
 
 
 class _Attention(torch.autograd.Function):
-    """Over (1, tokens, channels)."""
+    """Over (N, tokens, channels)."""
 
     @staticmethod
     def forward(_: Any, query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:

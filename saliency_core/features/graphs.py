@@ -27,6 +27,9 @@ from saliency_core.recipes.recipe import BackboneSettings
 Order = dict[str, Any]
 """All that decides a graph, as JSON."""
 
+NO_GRAPH = b"none"
+"""Stands for a backbone that cannot be exported faithfully. PyTorch runs it."""
+
 _VERSION = 1
 """Changes whenever the same order would give another graph."""
 _FETCHED = "graphs"

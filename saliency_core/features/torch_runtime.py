@@ -1,4 +1,4 @@
-"""The networks under PyTorch: on a GPU, and for the paper's crops on the CPU too."""
+"""The networks under PyTorch: on a GPU, and on the CPU for those that have no graph."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,10 +20,9 @@ from saliency_core.recipes.recipe import BackboneSettings
 
 class TorchRuntime(Runtime):
     xp = torch
-    batch_size = GPU_BATCH
 
     def __init__(self, device: str) -> None:
-        self.device = device
+        self.device, self.batch_size = device, 1 if device == "cpu" else GPU_BATCH
 
     @gpu_failures()
     def backbone(self, settings: BackboneSettings) -> Backbone:

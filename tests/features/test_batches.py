@@ -48,6 +48,7 @@ def step():
     """The GPU's code, on the CPU."""
     step = DeepStep(RECIPE.backbone, TorchRuntime("cpu"))
     step.backbone = TokenBackbone(RECIPE.backbone)  # in float32
+    step.batch_size = 32
     return step
 
 

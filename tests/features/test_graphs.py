@@ -6,11 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from skimage import data
 
 from corpora import photo
 from saliency_core import load_model
 from saliency_core.errors import SaliencyError
 from saliency_core.features import export, graphs
+from saliency_core.features.deep import deep_step
+from saliency_core.features.torch_runtime import TorchRuntime
+from saliency_core.models.extraction import segment
 from saliency_core.recipes.recipe import load_recipe
 from services import saliency
 
@@ -65,7 +69,19 @@ def test_a_backbone_that_8_bits_would_spoil_stays_in_float32(monkeypatch):
     (order,) = graphs.backbone_orders(BACKBONE)
     assert b"DynamicQuantizeMatMul" in export.export(order)
     monkeypatch.setattr(export, "_LARGEST_WEIGHT", 1)
-    assert b"DynamicQuantizeMatMul" not in export.export(order)
+    graph = export.export(order)
+    assert (b"MatMul" in graph, b"DynamicQuantizeMatMul" in graph) == (True, False)
+
+
+def test_a_backbone_that_cannot_be_exported_runs_under_pytorch(tmp_path, monkeypatch):
+    monkeypatch.setenv("SALIENCY_CACHE", str(tmp_path))
+    monkeypatch.setattr(export, "_traced", lambda *_: b"what ONNX Runtime cannot load")
+    monkeypatch.setattr(graphs, "_exported", lambda orders: list(map(export.export, orders)))
+    recipe = load_recipe().changed(backbone={"size": 70, "layers": [1]})
+    step = deep_step(recipe.backbone, "cpu")
+    (found,) = step([segment(data.chelsea()[::6, ::6], recipe).request(recipe)])
+    assert isinstance(step.runtime, TorchRuntime)
+    assert found.to_border.min() > 0
 
 
 def test_heads_of_one_shape_share_a_graph_but_not_their_weights():

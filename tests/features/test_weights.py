@@ -39,7 +39,8 @@ def test_predict_refuses_damaged_weights_until_they_are_fetched_again(tmp_path):
     next(Path(path).parent.glob("*.txt")).unlink()  # The first release wrote no checksum.
     zero_tail(path)
     env = {"SALIENCY_WEIGHTS": str(tmp_path / "weights")}
-    said = saliency("predict", "cat.jpg", "--out", "out", env=env, cwd=tmp_path, status=2).stderr
+    no_graphs = env | {"SALIENCY_CACHE": str(tmp_path / "cache")}
+    said = saliency("predict", "cat.jpg", "--out=out", env=no_graphs, cwd=tmp_path, status=2).stderr
     assert f"{path} is damaged: copy it again with `saliency fetch`" in said
     assert not list(tmp_path.glob("out/maps/*"))
     saliency("fetch", "default", "--to", tmp_path / "weights", env=env)
@@ -59,7 +60,7 @@ def test_fetch_does_not_copy_a_damaged_cache(tmp_path):
 def test_any_other_backbone_is_checked_in_the_cache_and_once_fetched(tmp_path, monkeypatch):
     blob, _ = cached(tmp_path, "other", "a" * 40, b"weights" * 99)
     recipe = tmp_path / "recipe.toml"
-    recipe.write_text(f'[backbone]\nname = "other"\nrevision = "{"a" * 40}"')
+    recipe.write_text(f'base = "harf2-paper"\n[backbone]\nname = "other"\nrevision = "{"a" * 40}"')
     fetch = ("fetch", recipe, "--to", tmp_path / "out")
     env = OFFLINE | {"HF_HUB_CACHE": str(tmp_path)}
     saliency(*fetch, env=env)

@@ -1,5 +1,7 @@
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +18,13 @@ def written(tmp_path, text, encoding="utf-8"):
 @pytest.mark.parametrize("name", built_in_recipes())
 def test_built_in_recipes_carry_their_own_names(name):
     assert load_recipe(name).name == name
+
+
+def test_the_first_releases_recipes_can_still_be_told():
+    released = Path(__file__).parents[1] / "released/format-1"
+    stored = json.loads((released / "model/model.json").read_text())["recipe"]
+    recipe = load_recipe(released / "recipe.toml", as_first_released=True)
+    assert recipe.changed(backbone=stored["backbone"]).identity() == stored
 
 
 def test_a_file_changes_its_base_and_loses_its_name(tmp_path):

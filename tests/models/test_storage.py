@@ -75,3 +75,12 @@ def test_saving_replaces_only_an_earlier_model(folder):
     (folder / "model.json").write_text('{"another": "program"}')
     with pytest.raises(UsageError, match="not a saliency-flows model"):
         save_model(model, folder)
+
+
+def test_a_folder_with_a_shipped_models_name_is_not_passed_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    own = load_model("default", "cpu")
+    save_model(own, "fast")
+    with pytest.raises(UsageError, match=r"write \./fast"):
+        load_model("fast", "cpu")
+    assert load_model("./fast", "cpu").id == own.id
