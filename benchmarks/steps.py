@@ -63,7 +63,7 @@ def stage(photos, model):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images")
-    parser.add_argument("--photos", type=int, default=100)
+    parser.add_argument("--photos", type=int, default=300)
     parser.add_argument("--model", default="default")
     given = parser.parse_args()
     cv2.setNumThreads(1)
@@ -73,10 +73,10 @@ def main():
         setattr(owner, name, clocked(step, getattr(owner, name)))
     yardsticks = 0
     # In turns, because a shared machine's speed drifts.
-    for batch in batched(photos, 25):
-        before = yardstick_seconds(3)
+    for batch in batched(photos, 100):
+        before = yardstick_seconds(5)
         clocked("files, table, report", stage)(batch, given.model)
-        yardsticks += len(batch) * (before + yardstick_seconds(3)) / 2
+        yardsticks += len(batch) * (before + yardstick_seconds(5)) / 2
     whole = spent.total()
     for step, seconds in (*spent.items(), ("all", whole)):
         print(f"{step:<22}{1000 * seconds / len(photos):7.1f} ms {seconds / yardsticks:7.3f} Y")

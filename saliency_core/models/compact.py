@@ -10,7 +10,7 @@ from numba import njit
 from saliency_core.inputs.strips import LazyRows, Rows
 from saliency_core.regions.scaling import guided_rows, resize
 
-_STEPS_IF_SHARPENED = (31, 15, 7)
+_STEPS_IF_SHARPENED = (31, 15, 7, 3)
 """Sharpening hides coarse steps. The finest that fits in `_MOST_BYTES` is taken."""
 _MOST_BYTES = 9_900
 _AT_PIXELS = 120_000

@@ -123,7 +123,8 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
     ) -> Prediction:
         settings, small = self.recipe.refinement, segmented.pixels
         logits = refinement.pixel_logits(segmented.tree, leaves, score, settings)
-        confidence = refinement.confidence(logits, deep, settings)
+        agreement = merging.agreement(deep.score, deep.looks) if deep else 1
+        confidence = refinement.confidence(logits, agreement, settings)
         if deep and deep.looks and deep.score is not None and pixels.size > small.size:
             # Closer looks see more than the tree does. It keeps its say, but not its outlines.
             area = merging.zoom(deep.score, deep.looks) * self.recipe.regions.pixels

@@ -46,6 +46,15 @@ def merged(first: np.ndarray, looks: Sequence[Look], shape: tuple[int, ...]) -> 
     return logits + _TILE_WEIGHT * change / np.maximum(weights, 1)
 
 
+def agreement(first: np.ndarray | None, looks: Sequence[Look]) -> float:
+    """The IoU of the second look with the first, within its box. Without a second look, 1."""
+    for look in looks:
+        if first is not None and look.score is not None and not look.is_tile:
+            part = first[pixels_of(look.box, first.shape)].astype(np.float32)
+            return iou(resize(part, *look.score.shape) > 0, look.score > 0)
+    return 1
+
+
 def iou(first: np.ndarray, second: np.ndarray) -> float:
     return (np.count_nonzero(first & second) + 1) / (np.count_nonzero(first | second) + 1)
 

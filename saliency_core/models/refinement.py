@@ -3,12 +3,12 @@
 import cv2
 import numpy as np
 
-from saliency_core.features.messages import DeepDistances
 from saliency_core.recipes.recipe import RefinementSettings
 from saliency_core.regions.scaling import resize
 from saliency_core.regions.tree import Tree
 
 _LEAF_BLUR = 2
+_AGREEMENT_POWER = 0.15
 
 
 def pixel_logits(
@@ -24,10 +24,9 @@ def blurred(logits: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return resize(cv2.GaussianBlur(logits, (0, 0), _LEAF_BLUR), shape[0], shape[1])
 
 
-def confidence(
-    logits: np.ndarray, deep: DeepDistances | None, settings: RefinementSettings
-) -> float:
-    return expected_iou(sigmoid(logits))
+def confidence(logits: np.ndarray, agreement: float, settings: RefinementSettings) -> float:
+    """`agreement` is the IoU of the first look with the second."""
+    return expected_iou(sigmoid(logits)) ** settings.caution * agreement**_AGREEMENT_POWER
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -35,9 +34,11 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 
 def expected_iou(probability: np.ndarray) -> float:
-    """The IoU that the map cut at one half would have, if its probabilities are right."""
+    """The IoU that the map cut at one half would have, if its probabilities are right.
+
+    That of an empty map is 0: a picture of nothing scores as one whose subject was missed.
+    """
     chosen = probability > 0.5
     overlap = probability[chosen].sum()
     union = chosen.sum() + probability.sum() - overlap
-    slack = 0.005 * probability.size
-    return float((overlap + slack) / (union + slack))
+    return float(overlap / max(union, 1))

@@ -19,7 +19,7 @@ _BUILT_IN = package_files("saliency_core.recipes")
 _PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 _FIRST_DEFAULT: dict[str, Any] = {
     "token_score": {"width": 96, "fine_width": 8, "max_steps": None},
-    "refinement": {"detail": 0.3, "sharpness": 2.0},
+    "refinement": {"detail": 0.3, "caution": 1},
     "looks": {"second_below": 0, "tiles": False, "scale": 1, "pixels": 500_000},
 }
 """Where the `default.toml` of release 0.1.0 differed."""
@@ -101,6 +101,7 @@ class RefinementSettings(Settings):
     guided: bool
     detail: float = Field(ge=0, le=1)
     sharpness: float = Field(gt=0, le=100)
+    caution: float = Field(default=1, gt=0, le=10)
 
 
 class Recipe(Settings):
