@@ -14,7 +14,7 @@ from saliency_core.io.settings import Settings, read_toml, validate
 
 CELL = 14
 """Input pixels to a token's side. Other backbones' layers are resampled to the same grid."""
-_SMALLEST_SIZE, LARGEST_SIZE = 56, 1036
+_SMALLEST_SIZE, _LARGEST_SIZE = 56, 1036
 _BUILT_IN = package_files("saliency_core.recipes")
 _PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 _FIRST_DEFAULT: dict[str, Any] = {
@@ -40,7 +40,7 @@ class BackboneSettings(Settings):
     name: str = Field(pattern=_PLAIN_NAME)
     revision: str | None = Field(None, pattern=r"^[0-9a-f]{40}$")
     file: str | None = None
-    size: int = Field(ge=_SMALLEST_SIZE, le=LARGEST_SIZE)
+    size: int = Field(ge=_SMALLEST_SIZE, le=_LARGEST_SIZE)
     pooling: Literal["tokens", "crops"]
     layers: tuple[int, ...] | None = Field(None, min_length=1)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from saliency_core.features.looks import closer_looks, look_inputs, pixels_of
 from saliency_core.features.messages import Look
-from saliency_core.models.merging import iou, merged
+from saliency_core.models.merging import agreement, iou, merged
 from saliency_core.recipes.recipe import LookSettings
 
 BOTH = LookSettings(second_below=0.5, tiles=True)
@@ -77,3 +77,11 @@ def test_a_tile_neither_adds_a_far_object_nor_removes_the_subject():
         found = merged(first, [seen(wrong, tile) for tile in tiles], first.shape)
         assert iou(found > 0, first > 0) > 0.995
         assert found[36, 36] < 0
+
+
+def test_looks_agree_as_far_as_their_subjects_overlap():
+    first = disc(0.5, 0.5, 0.2)
+    (look,) = closer_looks(first, SMALL, 280, BOTH)
+    assert agreement(first, []) == 1
+    assert agreement(first, [seen(first, look)]) > 0.98
+    assert agreement(first, [seen(disc(0.5, 0.5, 0.1), look)]) == pytest.approx(0.25, abs=0.01)

@@ -47,9 +47,9 @@ def test_the_shipped_model_learns_new_masks_and_the_command_says_to_prefer_it(tm
     assert model.recipe.training.max_photos is None
 
 
-def test_a_users_model_moves_by_its_share_and_gets_finer_only_once(tmp_path):
+def test_a_users_model_moves_by_its_share_and_gains_tiles(tmp_path):
     dataset, start = copy_pairs("duts-train", 7, tmp_path / "set"), tmp_path / "start"
-    recipe = TINY.changed(name="default", token_score={"min_steps": 3})
+    recipe = TINY.changed(name="default", token_score={"min_steps": 3}, looks={"tiles": False})
     assert train(dataset, start, recipe=recipe, cluster=InProcess()).model_id.startswith("custom-")
     before = load_model(start).head_arrays["spread.weight"]
 
@@ -64,7 +64,8 @@ def test_a_users_model_moves_by_its_share_and_gets_finer_only_once(tmp_path):
     assert np.abs(moved).max() > 1e-4
     np.testing.assert_allclose(part.head_arrays["spread.weight"] - before, moved / 4, atol=1e-7)
     again, summary = adapted(tmp_path / "1", tmp_path / "1", 1)
-    assert whole.recipe.backbone.size == again.recipe.backbone.size == 140
+    assert whole.recipe.looks.tiles
+    assert again.recipe.looks == whole.recipe.looks
     assert summary.rival.metrics != summary.metrics  # although it took the rival's place
 
 

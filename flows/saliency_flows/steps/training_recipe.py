@@ -6,10 +6,9 @@ from saliency_core.io import urls
 from saliency_core.models.harf import Harf
 from saliency_core.models.loading import load_model
 from saliency_core.models.shipped import SHIPPED
-from saliency_core.recipes.recipe import CELL, LARGEST_SIZE, AdaptationSettings, Recipe, load_recipe
+from saliency_core.recipes.recipe import AdaptationSettings, LookSettings, Recipe, load_recipe
 
 _FIXED_BY_WEIGHTS = ("regions", "appearance", "backbone", "hierarchy", "token_score")
-_FINER = 1.28
 _LEAST_DETAIL = 0.6
 
 
@@ -49,8 +48,8 @@ def _for_adapting(start: Harf) -> Recipe:
     )
     if not start.head_arrays or "from" in start.trained_on:
         return recipe
-    # What is left to learn lies mostly at the outline, which a head can place only as finely as
-    # its grid of tokens, and only where the leaves do not outvote it.
-    size = min(round(_FINER * recipe.backbone.size / CELL) * CELL, LARGEST_SIZE)
+    # What is left to learn lies mostly at the outline. The head places it best in tiles of the
+    # size that it trains on, and where the leaves do not outvote it.
+    looks = {"tiles": True, "scale": 1, "pixels": max(recipe.looks.pixels, LookSettings().pixels)}
     detail = max(recipe.refinement.detail, _LEAST_DETAIL)
-    return recipe.changed(backbone={"size": size}, refinement={"detail": detail})
+    return recipe.changed(looks=looks, refinement={"detail": detail})

@@ -1,4 +1,4 @@
-"""The shipped model, on real photos."""
+"""The shipped models, on real photos."""
 
 import os
 import subprocess
@@ -7,12 +7,14 @@ import sys
 import cv2
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 
 from corpora import InProcess, put, rows
 from saliency_core import load_model
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.pairs import find_pairs
+from saliency_core.models.shipped import SHIPPED, folder_of
 from saliency_core.recipes.recipe import load_recipe
 from saliency_core.regions.scaling import resize
 from saliency_core.rendering.encoding import encode_png
@@ -35,27 +37,75 @@ NOTHING = {
 }
 
 
+FIGURES = {
+    "fast": {"max_f": 0.974, "mae": 0.023, "s_measure": 0.953},
+    "default": {"max_f": 0.974, "mae": 0.023, "s_measure": 0.953},
+}
+
+
+@pytest.fixture(scope="module", params=FIGURES)
+def model(request):
+    return load_model(request.param, "cpu")
+
+
 @pytest.fixture(scope="module")
-def model():
+def default():
     return load_model("default", "cpu")
 
 
+def iou_on(model, dataset, photos):
+    pairs = find_pairs(shared(dataset)).pairs[photos]
+    return [score_model(model, [x], cluster=InProcess(device="cpu"))["iou"] for x in pairs]
+
+
 def test_it_was_made_by_the_committed_recipe(model):
-    recipe = load_recipe("default")
+    recipe = load_recipe(model.recipe.name)
     recipe = recipe.model_copy(update={"backbone": pinned(recipe.backbone)})
     assert model.recipe.identity() == recipe.identity()
 
 
-def test_its_figures_on_a_fixed_sample_hold():
+def test_the_table_of_shipped_models_is_true(model):
+    backbone, listed = model.recipe.backbone, SHIPPED[model.recipe.name]
+    assert (listed.backbone, listed.size) == (backbone.name, backbone.size)
+    assert sum(x.stat().st_size for x in folder_of(model.recipe.name).iterdir()) < 10e6
+
+
+@pytest.mark.parametrize(("name", "expected"), FIGURES.items())
+def test_its_figures_on_a_fixed_sample_hold(name, expected):
     pairs = find_pairs(shared("duts-val")).pairs[:30]
-    figures = score_model("default", pairs, cluster=InProcess(device="cpu"))
-    expected = {"max_f": 0.974, "mae": 0.023, "s_measure": 0.953}
+    figures = score_model(name, pairs, cluster=InProcess(device="cpu"))
     assert {key: figures[key] for key in expected} == pytest.approx(expected, abs=0.005)
 
 
 @pytest.mark.parametrize("name", NOTHING)
 def test_a_picture_of_nothing_gives_a_dark_map(model, name):
     assert (model.predict(NOTHING[name]) > 0.5).mean() <= 0.02
+
+
+def test_an_empty_map_is_not_confident(model):
+    assert model.assess(NOTHING["white"]).confidence == 0
+
+
+def test_no_plant_or_doll_of_the_mattes_is_lost():
+    assert min(iou_on("default", "mattes", slice(-5, None))) > 0.5
+
+
+def test_tiles_follow_the_outline_of_a_large_photo():
+    assert np.mean(iou_on("default", "cars", slice(0, 8, 4))) > 0.978
+
+
+@pytest.mark.parametrize(("ink", "ground"), [("black", "white"), ("white", "navy")])
+def test_every_part_of_a_logo_is_kept(model, ink, ground):
+    logo = Image.new("L", (400, 300))
+    draw = ImageDraw.Draw(logo)
+    draw.ellipse((30, 110, 110, 190), fill=255)
+    draw.text((130, 150), "North 7", 255, ImageFont.load_default(64), "lm", stroke_width=1)
+    photo = Image.composite(*(Image.new("RGB", logo.size, x) for x in (ink, ground)), logo)
+    found = model.predict(photo) > 0.5
+    count, parts = cv2.connectedComponents((np.asarray(logo) > 128).astype(np.uint8))
+    assert count > 6
+    assert min(found[parts == part].mean() for part in range(1, count)) > 0.7
+    assert found[parts == 0].mean() < 0.05
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3), (30, 20_000), (20_000, 1)])
@@ -66,17 +116,17 @@ def test_any_shape_gives_a_map_of_that_shape(model, shape):
     assert 0 <= found.confidence <= 1
 
 
-def test_the_edge_of_a_large_photo_is_placed_at_its_own_size(model):
+def test_the_edge_of_a_large_photo_is_placed_at_its_own_size(default):
     disc = cv2.circle(np.zeros((1800, 2400), np.uint8), (1200, 900), 500, 1, -1) > 0
     photo = np.where(disc[..., None], (220, 40, 30), (200, 215, 230)).astype(np.uint8)
-    wrong = np.abs(model.predict(photo) - disc) > 0.25
+    wrong = np.abs(default.predict(photo) - disc) > 0.25
     # Enlarging a perfect map, without the photo's help, would miss by over two pixels.
     assert wrong.sum() / (2 * np.pi * 500) < 1
 
 
-def test_confidence_reaches_the_table_and_can_limit_what_is_written(model, tmp_path):
+def test_confidence_reaches_the_table_and_can_limit_what_is_written(default, tmp_path):
     photos = {"a.png": data.astronaut(), "b.png": data.rocket()}
-    sure = {name: model.assess(photo).confidence for name, photo in photos.items()}
+    sure = {name: default.assess(photo).confidence for name, photo in photos.items()}
     put(tmp_path / "in", {name: encode_png(photo) for name, photo in photos.items()})
     options = OutputOptions(min_confidence=np.mean(list(sure.values())))
     predict(tmp_path / "in", tmp_path / "out", cluster=InProcess(), options=options)
