@@ -38,8 +38,8 @@ NOTHING = {
 
 
 FIGURES = {
-    "fast": {"max_f": 0.974, "mae": 0.023, "s_measure": 0.953},
-    "default": {"max_f": 0.974, "mae": 0.023, "s_measure": 0.953},
+    "fast": {"max_f": 0.971, "mae": 0.024, "s_measure": 0.950},
+    "default": {"max_f": 0.975, "mae": 0.021, "s_measure": 0.955},
 }
 
 
