@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -60,7 +61,7 @@ def _backbone_graph(backbone: dict[str, Any], int8: bool) -> bytes:
 
 
 def _head_graph(shapes: dict[str, list[int]], grid: int) -> bytes:
-    """Its weights are inputs, so that one graph serves every head of this shape."""
+    """Its weights are left outside, so that one graph serves every head of this shape."""
     from saliency_core.features.head import restore_head
 
     head = restore_head(
@@ -74,7 +75,18 @@ def _head_graph(shapes: dict[str, list[int]], grid: int) -> bytes:
     # Equal weights would be taken for one.
     for weight in head.parameters():
         nn.init.normal_(weight)
-    return _traced(head, inputs, export_params=False, do_constant_folding=False)
+    model = onnx.load_from_string(
+        _traced(head, inputs, export_params=False, do_constant_folding=False)
+    )
+    for given in [each for each in model.graph.input if each.name in shapes]:
+        model.graph.input.remove(given)
+        model.graph.initializer.add(
+            name=given.name,
+            dims=shapes[given.name],
+            data_type=onnx.TensorProto.FLOAT,
+            data_location=onnx.TensorProto.EXTERNAL,
+        ).external_data.add(key="location", value="weights")
+    return model.SerializeToString()
 
 
 def _traced(module: nn.Module, inputs: dict[str, Tensor], **options: Any) -> bytes:

@@ -30,7 +30,7 @@ Order = dict[str, Any]
 NO_GRAPH = b"none"
 """Stands for a backbone that cannot be exported faithfully. PyTorch runs it."""
 
-_VERSION = 1
+_VERSION = 2
 """Changes whenever the same order would give another graph."""
 _FETCHED = "graphs"
 
@@ -38,7 +38,7 @@ _FETCHED = "graphs"
 class Session:
     """Runs a batch photo by photo. That is no slower, and no photo is affected by another."""
 
-    def __init__(self, graph: bytes) -> None:
+    def __init__(self, graph: bytes, weights: Mapping[str, np.ndarray] | None = None) -> None:
         # ONNX Runtime reports usage to its makers unless this is set before its import.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
@@ -47,7 +47,15 @@ class Session:
         options.log_severity_level = 3
         options.intra_op_num_threads = _threads()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.enable_mem_pattern = False  # it would set a second block of memory aside
+        if weights:
+            values = map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values())
+            self._weights = list(values)  # the session does not keep them alive
+            options.add_external_initializers(list(weights), self._weights)
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        # It keeps the graph's bytes only to fall back to another provider.
+        self._session.disable_fallback()
+        self._session._model_bytes = None
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def __call__(self, *batches: np.ndarray) -> list[np.ndarray]:
@@ -77,15 +85,8 @@ def backbone_session(settings: BackboneSettings) -> Session:
 
 
 def head_session(arrays: Mapping[str, np.ndarray], grid: int) -> Session:
-    import onnx
-
-    model = onnx.load_from_string(graph_of(head_order(arrays, grid)))
-    for given in list(model.graph.input):
-        if given.name in arrays:
-            model.graph.input.remove(given)
-            weight = arrays[given.name].astype(np.float32)
-            model.graph.initializer.append(onnx.numpy_helper.from_array(weight, given.name))
-    return Session(model.SerializeToString())
+    weights = {name: x.astype(np.float32, order="C") for name, x in arrays.items()}
+    return Session(graph_of(head_order(arrays, grid)), weights)
 
 
 def graph_of(order: Order) -> bytes:
