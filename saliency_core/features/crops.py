@@ -16,6 +16,8 @@ from saliency_core.regions.scaling import resize
 _ALEXNET_LAYERS = (*(f"features.{n}" for n in (2, 5, 7, 9, 12)), "classifier.2", "classifier.5")
 _LARGEST_SIDE = 28
 """Larger maps are max-pooled to this, as AlexNet's first layer is to 27."""
+_CPU_BATCH_PIXELS = 4 * 224**2
+"""More would not stay in the CPU's cache."""
 
 
 class CropBackbone:
@@ -23,7 +25,7 @@ class CropBackbone:
 
     def __init__(self, settings: BackboneSettings, device: str) -> None:
         self.size, self.device, self.dtype = settings.size, device, fast_dtype(device)
-        self.batch_size = 4 if device == "cpu" else 64
+        self.batch_size = max(1, _CPU_BATCH_PIXELS // self.size**2) if device == "cpu" else 64
         self.is_alexnet = settings.name == "alexnet"
         network = build_classifier(settings)
         self.network = network.to(device, self.dtype, memory_format=torch.channels_last)
@@ -45,7 +47,12 @@ class CropBackbone:
             ]
             photos = torch.from_numpy(np.stack(crops)).to(self.device)
             batches.append(self._layers(normalise(photos, self.statistics, self.dtype)))
-        return [torch.cat(layer)[copies.ravel()].float() for layer in zip(*batches, strict=True)]
+        # One copy, since the layers of all boxes take hundreds of megabytes.
+        places = [divmod(box, self.batch_size) for box in copies.ravel().tolist()]
+        return [
+            torch.stack([layer[batch][row] for batch, row in places]).float()
+            for layer in zip(*batches, strict=True)
+        ]
 
     def _layers(self, photos: Tensor) -> list[Tensor]:
         hidden: dict[str, Tensor] = {}
