@@ -1,8 +1,11 @@
 """Both papers' experiments, from one extraction. Each finished step is recorded and not redone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Annotated, NamedTuple
 
 from saliency_core.errors import UsageError
@@ -16,18 +19,12 @@ from saliency_core.io.batches import batched
 from saliency_core.io.lease import Lease
 from saliency_core.models.extraction import Extractor, segmenter_of
 from saliency_core.models.storage import read_model, save_model
-from saliency_core.papers.experiments import HS_VARIANTS, Configuration, figure_6, table_1
+from saliency_core.papers import tables
+from saliency_core.papers.experiments import HS_VARIANTS, Experiments
 from saliency_core.recipes.recipe import Recipe, load_recipe
-from saliency_core.reports.comparison import Comparison
-from saliency_core.reports.curves import mae_against_beta
-from saliency_core.reports.escaping import csv_table
+from saliency_core.reports.comparison import Comparison, Difference
 from saliency_core.reports.evaluation import Evaluation
-from saliency_core.reports.evaluation_files import (
-    Folder,
-    dataset_stem,
-    read_evaluation,
-    write_comparison,
-)
+from saliency_core.reports.evaluation_files import read_evaluation
 from saliency_core.reports.evaluation_tables import as_markdown
 from saliency_core.training.fitting import fit
 from saliency_flows.cluster.handle import Cluster
@@ -44,7 +41,6 @@ from saliency_flows.steps.training_set import TrainingSet, provenance
 from saliency_flows.tasks.reproduce import Extracted, PaintJob, map_url
 
 _STATE = ".saliency-reproduce"
-_FIGURES = ("max_f", "mae")
 
 
 @dataclass(frozen=True)
@@ -53,6 +49,8 @@ class ReproduceSummary:
     figure_6: list[list[object]]
     figure_11: Comparison
     failures: list[tuple[str, str]]
+    claims: list[Difference]
+    learning_curves: list[list[object]]
 
     def outcome(self) -> list[str]:
         """The sentences of the run's state."""
@@ -61,9 +59,15 @@ class ReproduceSummary:
 
     def describe(self) -> str:
         by_beta = [f"{dataset}, β = {beta}: {mae:.4f}" for dataset, beta, _, mae in self.figure_6]
+        claims = [
+            f"{x.dataset}, {x.figure}, {x.method} against {x.baseline}: "
+            f"{x.value:+.3f} ({x.low:+.3f} to {x.high:+.3f}), {x.verdict}"
+            for x in self.claims
+        ]
         return (
             f"HARF, Table 1\n\n{as_markdown(self.table_1)}\n"
             + "\n".join(["HARF, Figure 6: MAE against β\n", *by_beta])
+            + "\n".join(["\n\nHARF's claims, with 95% intervals over test and training\n", *claims])
             + f"\n\nHS, Figure 11\n\n{as_markdown(self.figure_11)}"
         )
 
@@ -93,6 +97,7 @@ def reproduce(
     *,
     recipe: Annotated[Recipe | urls.Location, in_form(str)] = "harf2-paper",
     photos: int = 300,
+    repeats: int = 4,
     foreground: MaskValues = None,
     ignore: MaskValues = None,
     unusual_masks: bool = False,
@@ -106,24 +111,27 @@ def reproduce(
         out: The folder or URL to write to.
         recipe: The recipe that every row varies.
         photos: How many pairs to train and validate on.
+        repeats: How often to train each row again on resampled photos, for the claims' intervals.
         foreground: The values that mark the object in a mask.
         ignore: The values of pixels that count neither way.
         unusual_masks: Go on although the masks look swapped, full or inverted.
     """
+    if repeats < 2:
+        raise UsageError("An interval needs at least 2 repeats.")
     out = urls.absolute(out)
     recipe, pairs, test_sets = check(
         train, tests, out, recipe, photos, foreground, ignore, unusual_masks
     )
     with Lease(urls.join(out, _STATE)) as lease:
-        run = _Run(out, recipe, lease, cluster)
+        run = _Run(out, recipe, repeats, lease, cluster)
         chosen = run.check_for_leaks(pairs, test_sets)
         features = run.extract(chosen)
-        table = run.fit(chosen, features)
+        planned = run.fit(chosen, features)
         results = []
         for test in test_sets:
-            maps = run.predict(test, table)
+            maps = run.predict(test, planned)
             results.append(run.evaluate(test, maps))
-        return run.report(table, results)
+        return run.report(planned, results)
 
 
 @task("check")
@@ -179,8 +187,11 @@ def _test_sets(
 
 
 class _Run:
-    def __init__(self, out: str, recipe: Recipe, lease: Lease, cluster: Cluster) -> None:
+    def __init__(
+        self, out: str, recipe: Recipe, repeats: int, lease: Lease, cluster: Cluster
+    ) -> None:
         self.out, self.recipe, self.lease, self.cluster = out, recipe, lease, cluster
+        self.repeats = repeats
         self.failures: list[tuple[str, str]] = []
         self._done = DoneSteps(lease)
 
@@ -202,31 +213,33 @@ class _Run:
         return extracted.features
 
     @task("fit")
-    def fit(self, chosen: TrainingSet, features: FeatureStore) -> list[Configuration]:
-        """Fit whatever is missing. Returns the rows of Table 1."""
+    def fit(self, chosen: TrainingSet, features: FeatureStore) -> Experiments:
+        """Fit whatever is missing."""
         training, held_out = (chosen.samples(role, features) for role in chosen.roles)
         self._fail(chosen.failures)
-        table = table_1(self.recipe, list(training[0].columns))
-        recipes = {
-            each.recipe.name: each.recipe for each in (*table, *figure_6(self.recipe).values())
-        }
-        listed = [self._listed(pairs) for pairs in chosen.roles.values()]
-        with progress("Training regressors", len(recipes), "models") as show:
-            for number, (name, recipe) in enumerate(recipes.items(), 1):
-                inputs = fingerprint(recipe.identity(), listed)
+        pairs = {pair.name: pair for pair in chosen.roles["training"]}
+        views = {photo: list(each) for photo, each in groupby(training, attrgetter("photo"))}
+        planned = Experiments.of(self.recipe, list(training[0].columns), len(pairs), self.repeats)
+        rows = planned.by_name()
+        listed = [self._listed(each) for each in chosen.roles.values()]
+        with progress("Training regressors", len(rows), "models") as show:
+            for number, (name, row) in enumerate(rows.items(), 1):
+                inputs = fingerprint(row.recipe.identity(), listed)
                 if not self._done.has(f"models/{name}", inputs) or not self._model_id(name):
                     self._done.begin(f"models/{name}")
-                    model = fit(
-                        recipe, training, held_out, provenance(chosen), "cpu", lambda *_: None
-                    )
+                    photos = row.photos(list(pairs))
+                    roles = chosen.roles | {"training": [pairs[photo] for photo in photos]}
+                    drawn = [view for photo in photos for view in views[photo]]
+                    origin = provenance(TrainingSet(roles, []))
+                    model = fit(row.recipe, drawn, held_out, origin, "cpu", lambda *_: None)
                     save_model(model, self._model_url(name))
                     self._done.finish(f"models/{name}", inputs)
                 show(number)
-        return table
+        return planned
 
     @task("predict: {test.name}")
-    def predict(self, test: _TestSet, table: list[Configuration]) -> _Maps:
-        labels = {x.recipe.name: x.label for x in (*figure_6(self.recipe).values(), *table)}
+    def predict(self, test: _TestSet, planned: Experiments) -> _Maps:
+        labels = {name: row.label for name, row in planned.by_name().items()}
         inputs = fingerprint(
             [self._model_id(name) for name in labels], self._listed(test.pairing.pairs)
         )
@@ -266,19 +279,15 @@ class _Run:
         return results
 
     @task("report")
-    def report(
-        self, table: list[Configuration], results: list[dict[str, Evaluation]]
-    ) -> ReproduceSummary:
-        def compared(folder: str, names: Sequence[str]) -> Comparison:
-            comparison = Comparison([one[name] for one in results for name in names], _FIGURES)
-            write_comparison(Folder(urls.join(self.out, folder), "comparison"), comparison)
-            return comparison
-
+    def report(self, planned: Experiments, results: tables.Results) -> ReproduceSummary:
+        folder, beta = partial(urls.join, self.out), self.recipe.hierarchy.beta
         return ReproduceSummary(
-            compared("harf-table1", list(dict.fromkeys(each.recipe.name for each in table))),
-            self._draw_figure_6(results, figure_6(self.recipe)),
-            compared("hs-figure11", list(HS_VARIANTS)),
+            tables.write_rows(folder("harf-table1"), results, (row.name for row in planned.table)),
+            tables.write_figure_6(folder("harf-figure6"), results, planned.sweep),
+            tables.write_rows(folder("hs-figure11"), results, HS_VARIANTS),
             self.failures,
+            tables.write_claims(folder("harf-claims"), results, beta, self.repeats),
+            tables.write_learning_curves(folder("harf-photos"), results, planned.curves),
         )
 
     def _paint(self, test: _TestSet, models: list[str], maps: str) -> list[tuple[str, str]]:
@@ -308,24 +317,6 @@ class _Run:
             for name in (*models, *HS_VARIANTS):
                 files.remove(map_url(maps, name, pair))
         return [(f"{test.name}: {pair.name}", cause) for pair, cause in failed]
-
-    def _draw_figure_6(
-        self, results: list[dict[str, Evaluation]], sweep: Mapping[int, Configuration]
-    ) -> list[list[object]]:
-        rows: list[list[object]] = []
-        charts = {}
-        for number, result in enumerate(results, 1):
-            by_beta = {beta: result[each.recipe.name] for beta, each in sweep.items()}
-            charts[f"mae-{dataset_stem(number, by_beta[0].dataset)}.svg"] = mae_against_beta(
-                by_beta
-            )
-            rows += [
-                [each.dataset, beta, *(round(each.figures[key], 6) for key in _FIGURES)]
-                for beta, each in by_beta.items()
-            ]
-        table = csv_table([["dataset", "beta", *_FIGURES], *rows])
-        Folder(urls.join(self.out, "harf-figure6"), "figure").write(charts | {"table.csv": table})
-        return rows
 
     def _listed(self, pairs: list[Pair]) -> list[list[str]]:
         return as_listed(with_companions(pairs, segmenter_of(self.recipe).companion))

@@ -14,6 +14,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1
 DASHES = ("none", "7 3", "2 3", "9 3 2 3")
 WIDTH, HEIGHT = 400, 270
 LONGEST_LABEL = 48
+_MOST_STEPS = 10
 
 Line = tuple[Sequence[float], Sequence[float]]
 
@@ -21,10 +22,12 @@ Line = tuple[Sequence[float], Sequence[float]]
 class Axis(NamedTuple):
     title: str
     ticks: Sequence[float]
+    logarithmic: bool = False
 
     def place(self, values: Sequence[float] | float, length: int) -> np.ndarray:
-        share = np.subtract(values, self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
-        return np.round(share * length, 1)
+        scale = np.log if self.logarithmic else np.array
+        first, last = scale(self.ticks[0]), scale(self.ticks[-1])
+        return np.round((scale(values) - first) / (last - first) * length, 1)
 
 
 def pr_curves(evaluations: Sequence[Evaluation], methods: Sequence[str] = ()) -> str:
@@ -40,14 +43,17 @@ def f_curves(evaluations: Sequence[Evaluation], methods: Sequence[str] = ()) -> 
     return _chart(lines, _legend(evaluations, methods), threshold, _tenths("F-measure", lines))
 
 
-def mae_against_beta(by_beta: Mapping[int, Evaluation]) -> str:
-    betas, errors = list(by_beta), [each.figures["mae"] for each in by_beta.values()]
-    hundredths = range(math.floor(min(errors) * 100), math.floor(max(errors) * 100) + 2)
-    up = Axis("MAE", [hundredth / 100 for hundredth in hundredths])
+def figure_against(key: str, across: Axis, lines: Mapping[str, Sequence[Evaluation]]) -> str:
+    """Each line has an evaluation for each tick."""
+    heights = [[each.figures[key] for each in line] for line in lines.values()]
+    low, high = math.floor(np.min(heights) * 100), math.floor(np.max(heights) * 100) + 1
+    step = math.ceil((high - low) / _MOST_STEPS)
+    up = Axis(key, [hundredth / 100 for hundredth in range(low, high + step, step)])
     legend = [
-        {"label": _shortened(by_beta[betas[0]].dataset), "colour": COLOURS[0], "dash": "none"}
+        {"label": _shortened(label), "colour": colour, "dash": "none"}
+        for label, colour in zip(lines, COLOURS, strict=False)
     ]
-    return _chart([(betas, errors)], legend, Axis("β", betas), up)
+    return _chart([(across.ticks, line) for line in heights], legend, across, up)
 
 
 def svg_uri(svg: str) -> str:

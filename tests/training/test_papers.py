@@ -13,6 +13,7 @@ from corpora import InProcess, rows
 from saliency_core import load_model
 from saliency_core.errors import PictureError, UsageError
 from saliency_core.models.extraction import Extractor
+from saliency_core.papers.claims import margin
 from saliency_core.recipes.recipe import load_recipe
 from saliency_core.reports.evaluation_files import read_evaluation
 from saliency_flows.predict import predict
@@ -46,7 +47,7 @@ def test_reproduce_writes_every_row_and_figure_and_resumes(recipe, tmp_path, mon
     training = small_pairs("duts-train", 40, tmp_path / "train")
     tests = [small_pairs(name, 3, tmp_path / name) for name in ("sod", "ecssd")]
     out = tmp_path / "out"
-    options = "--out", out, "--recipe", recipe, "--workers", 1
+    options = "--out", out, "--recipe", recipe, "--repeats", 2, "--workers", 1
     printed = saliency("reproduce", "--train", training, "--test", *tests, *options).stdout
 
     def table(folder):
@@ -54,10 +55,29 @@ def test_reproduce_writes_every_row_and_figure_and_resumes(recipe, tmp_path, mon
 
     assert len({row["sod mae"] for row in table("harf-table1")}) == 10
     assert len({row["ecssd mae"] for row in table("hs-figure11")}) == 5
-    assert len(list(out.glob("harf-*/*.svg"))) == 6
+    assert len(list(out.glob("harf-*/*.svg"))) == 10
     by_beta = {(row["dataset"], row["beta"]): row["mae"] for row in table("harf-figure6")}
     assert by_beta["sod", "8"] == table("harf-table1")[-1]["sod mae"]
     assert by_beta["sod", "0"] == table("harf-table1")[-3]["sod mae"]
+
+    def trained_on(name):
+        return load_model(out / "models" / name).trained_on["training"]
+
+    flat, harf2 = table("harf-table1")[-3], table("harf-table1")[-1]
+    whole = trained_on("both-flat")
+    curve = [
+        x for x in table("harf-photos") if (x["dataset"], x["method"]) == ("sod", flat["method"])
+    ]
+    assert [int(x["photos"]) for x in curve] == [whole["photos"] >> k for k in (4, 3, 2, 1, 0)]
+    assert curve[-1]["mae"] == flat["sod mae"] != curve[-2]["mae"]
+    assert trained_on(f"both-flat-photos{curve[1]['photos']}")["photos"] == int(curve[1]["photos"])
+    # A repeat's rows share their photos, so that their differences are paired.
+    assert trained_on("both-flat-repeat1") == trained_on("deep-flat-repeat1") != whole
+    assert trained_on("both-flat-repeat1") != trained_on("both-flat-repeat2")
+    claims = {tuple(x.values())[:4]: x for x in table("harf-claims")}
+    claim = claims["sod", harf2["method"], flat["method"], "mae"]
+    gain = float(harf2["sod mae"]) - float(flat["sod mae"])
+    assert float(claim["low"]) < float(claim["value"]) == pytest.approx(gain, abs=1e-5)
 
     # 7 colour and texture features and 7 layers, with two contrasts each, and 35 properties.
     widths = {"both-harf2-beta8": 63, "traditional-flat": 49, "deep-flat": 14, "lower-flat": 10}
@@ -68,7 +88,9 @@ def test_reproduce_writes_every_row_and_figure_and_resumes(recipe, tmp_path, mon
     np.testing.assert_allclose(painted / 255, predicted, atol=0.01)
 
     def again():
-        return reproducing.reproduce(training, tests, out, cluster=InProcess(), recipe=recipe)
+        return reproducing.reproduce(
+            training, tests, out, cluster=InProcess(), recipe=recipe, repeats=2
+        )
 
     monkeypatch.setattr(Extractor, "prepare", lambda *_: pytest.fail("It extracted again."))
     monkeypatch.setattr(reproducing, "fit", lambda *_: pytest.fail("It trained again."))
@@ -78,6 +100,16 @@ def test_reproduce_writes_every_row_and_figure_and_resumes(recipe, tmp_path, mon
     monkeypatch.undo()
     assert [name for name, _ in again().failures] == [f"sod: {photo.stem}"]
     assert read_evaluation(out / "evaluations/sod/hs-tree").images == 2
+
+
+@pytest.mark.parametrize("training_spread", [0, 0.3, 1, 5])
+def test_a_claims_interval_covers_the_truth_whichever_chance_is_the_larger(training_spread):
+    random = np.random.default_rng(0)
+    errors = random.normal(0, np.hypot(1, training_spread), 2000)
+    margins = [
+        margin(random.normal(0, 1, 300), random.normal(0, training_spread, 4)) for _ in errors
+    ]
+    assert 0.91 < np.mean(abs(errors) <= margins) < 0.97
 
 
 def test_reproduce_refuses_a_token_score_and_a_folder_of_others(recipe, tmp_path):

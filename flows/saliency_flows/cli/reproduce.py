@@ -29,6 +29,12 @@ def command(
     photos: Annotated[
         int, typer.Option(min=10, metavar="N", help="How many pairs to train and validate on.")
     ] = 300,
+    repeats: Annotated[
+        int,
+        typer.Option(
+            min=2, metavar="N", help="How often to train again, for the claims' intervals."
+        ),
+    ] = 4,
     foreground: ForegroundOption = None,
     ignore: IgnoreOption = None,
     unusual_masks: UnusualMasksOption = False,
@@ -48,6 +54,7 @@ def command(
         out,
         recipe=recipe,
         photos=photos,
+        repeats=repeats,
         foreground=foreground,
         ignore=ignore,
         unusual_masks=unusual_masks,
