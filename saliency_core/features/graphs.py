@@ -38,14 +38,16 @@ _FETCHED = "graphs"
 class Session:
     """Runs a batch photo by photo. That is no slower, and no photo is affected by another."""
 
-    def __init__(self, graph: bytes, weights: Mapping[str, np.ndarray] | None = None) -> None:
+    def __init__(
+        self, graph: bytes, weights: Mapping[str, np.ndarray] | None = None, threads: int = 0
+    ) -> None:
         # ONNX Runtime reports usage to its makers unless this is set before its import.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = _threads()
+        options.intra_op_num_threads = threads or _threads()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_mem_pattern = False  # it would set a second block of memory aside
         if weights:
@@ -86,7 +88,8 @@ def backbone_session(settings: BackboneSettings) -> Session:
 
 def head_session(arrays: Mapping[str, np.ndarray], grid: int) -> Session:
     weights = {name: x.astype(np.float32, order="C") for name, x in arrays.items()}
-    return Session(graph_of(head_order(arrays, grid)), weights)
+    # Its convolutions round differently with each number of threads.
+    return Session(graph_of(head_order(arrays, grid)), weights, threads=1)
 
 
 def graph_of(order: Order) -> bytes:

@@ -41,9 +41,9 @@ def distances(
     to_neighbours, to_border = [], []
     for layer in layers:
         # Centring on the border also keeps the differences of squares below accurate.
-        centred = layer - border @ layer[:, :leaves]
+        centred = layer - runtime.product(border, layer[:, :leaves])
         squares = xp.einsum("ijk,ijk->ij", centred, centred)
-        products = centred @ centred[:, :leaves].swapaxes(1, 2)
+        products = runtime.product(centred, centred[:, :leaves].swapaxes(1, 2))
         flat = squares.reshape(-1)
         between = xp.take(flat, node) + xp.take(flat, leaf) - 2 * xp.take(products, in_table)
         to_neighbours.append(xp.sqrt(between.clip(min=0)))

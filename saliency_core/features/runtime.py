@@ -1,8 +1,10 @@
 """What runs the networks: ONNX Runtime on the CPU, and PyTorch on a GPU."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ Array = Any
 """On the device: NumPy's, or PyTorch's."""
 Backbone = Callable[..., list[Array]]
 Head = Callable[[Array, Array], Array]
+_limiting_blas = threading.Lock()
 
 
 class OutOfMemory(Exception):
@@ -34,6 +37,9 @@ class Runtime(ABC):
 
     @abstractmethod
     def weighted_sums(self, sums: WeightedSums, rows: Array) -> Array: ...
+
+    def product(self, first: Array, second: Array) -> Array:
+        return first @ second
 
     def send(self, array: np.ndarray) -> Array:
         return array
@@ -59,3 +65,15 @@ class OnnxRuntime(Runtime):
 
     def weighted_sums(self, sums: WeightedSums, rows: np.ndarray) -> np.ndarray:
         return sums.of(rows)
+
+    def product(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """On one thread, as on a worker: OpenBLAS rounds differently with each number of them."""
+        with _limiting_blas, _thread_pools().limit(limits=1, user_api="blas"):
+            return first @ second
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

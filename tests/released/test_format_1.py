@@ -55,9 +55,13 @@ def assert_same_rows(copy, out):
     """A later release may add columns."""
     before = pq.read_table(RELEASED / out / "results").sort_by("path")
     after = pq.read_table(copy / out / "results").sort_by("path")
-    # A failed photo is tried again, and a later decoder may word the details otherwise.
+
+    def lasting(row):
+        """A failed photo is tried again, with today's model, and its details may read otherwise."""
+        return row | {"error": row["error"].partition(":")[0], "model": ""} if row["error"] else row
+
     now, then = (
-        [row | {"error": (row["error"] or "").partition(":")[0]} for row in table.to_pylist()]
+        list(map(lasting, table.to_pylist()))
         for table in (after.select(before.column_names), before)
     )
     assert now == then
