@@ -9,9 +9,6 @@ from saliency_core.papers.experiments import FIGURES, repeat_name, row_name
 from saliency_core.reports.comparison import Difference
 from saliency_core.reports.evaluation import Evaluation
 
-_ALWAYS_NORMAL = 1e6
-"""Degrees of freedom at which Student's distribution is the normal one."""
-
 
 def claimed(beta: int) -> list[tuple[str, str]]:
     """Pairs of rows. The paper says that the first of each is the better."""
@@ -53,5 +50,5 @@ def margin(over_test_photos: np.ndarray, over_trainings: Sequence[float]) -> flo
     """
     training = np.var(over_trainings, ddof=1)
     variance = np.var(over_test_photos) + training
-    freedom = (len(over_trainings) - 1) * (variance / training) ** 2 if training else _ALWAYS_NORMAL
-    return float(stdtrit(min(freedom, _ALWAYS_NORMAL), 0.975) * np.sqrt(variance))
+    freedom = (len(over_trainings) - 1) * (variance / training) ** 2 if training else np.inf
+    return float(stdtrit(freedom, 0.975) * np.sqrt(variance))
