@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from saliency_core import load_model
 from saliency_core.recipes.recipe import Recipe
 from services import saliency
 
@@ -51,20 +52,17 @@ def counts(command):
     ]
 
 
-def assert_same_rows(copy, out):
+def assert_same_rows(copy, out, new_models=()):
     """A later release may add columns."""
     before = pq.read_table(RELEASED / out / "results").sort_by("path")
     after = pq.read_table(copy / out / "results").sort_by("path")
-
-    def lasting(row):
-        """A failed photo is tried again, with today's model, and its details may read otherwise."""
-        return row | {"error": row["error"].partition(":")[0], "model": ""} if row["error"] else row
-
+    # A failed photo is tried again, and a later decoder may word the details otherwise.
     now, then = (
-        list(map(lasting, table.to_pylist()))
+        [row | {"error": (row["error"] or "").partition(":")[0]} for row in table.to_pylist()]
         for table in (after.select(before.column_names), before)
     )
-    assert now == then
+    models = {row["path"]: row["model"] for row in then} | dict(new_models)
+    assert now == [row | {"model": models[row["path"]]} for row in then]
 
 
 def test_predictions_are_kept_and_failures_stay_failures(copy):
@@ -73,7 +71,8 @@ def test_predictions_are_kept_and_failures_stay_failures(copy):
     run = saliency("predict", "inputs/photos", "--out", "predictions", *options, cwd=copy, status=3)
     assert counts(run) == [(0, 7, 2)]
     assert written(copy / "predictions", *PICTURES) == before
-    assert_same_rows(copy, "predictions")
+    # The loose photo is tried with today's model. The failed sample stays with its tar's.
+    assert_same_rows(copy, "predictions", {"broken.jpg": load_model("default", "cpu").id})
 
 
 @pytest.mark.parametrize("model", ["hs", "model"])
