@@ -1,6 +1,7 @@
 """`run`, `schedule` and the flows, against real Prefect, Dask and S3 servers."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -178,3 +179,34 @@ def test_a_schedule_predicts_what_is_new_and_its_runs_do_not_overlap(api, nightl
 )
 def test_a_bad_schedule_is_refused(nightly, options, message):
     assert message in saliency("schedule", nightly, *options, status=2).stderr
+
+
+SPEAKS_FROM_A_THREAD = """
+import saliency_flows
+from concurrent.futures import ThreadPoolExecutor
+from prefect.client.orchestration import get_client
+from prefect.logging.handlers import APILogHandler
+from saliency_flows.console import say
+from saliency_flows.recording.journal import journal
+from saliency_flows.recording.server import prefect_api
+import prefect
+
+@prefect.flow
+def speak():
+    with journal(), ThreadPoolExecutor(1) as pool:
+        pool.submit(say, "From a thread.").result()
+
+with prefect_api():
+    speak()
+    APILogHandler().flush()
+    print(*(log.message for log in get_client(sync_client=True).read_logs()))
+"""
+
+
+def test_a_message_from_another_thread_reaches_our_server_and_starts_no_other(tmp_path):
+    env = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")}
+    env |= {"PREFECT_HOME": str(tmp_path), "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    command = [sys.executable, "-c", SPEAKS_FROM_A_THREAD]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert "From a thread." in done.stdout
+    assert not (tmp_path / "prefect.db").exists()

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from typing import Any
 from uuid import UUID
 
@@ -71,15 +72,19 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 
 
 class _RunLog(APILogHandler):
-    """Remembers its flow run, for other threads speak too and are in no run's context."""
+    """Remembers its flow run's context, for other threads speak too and have none.
+
+    Without the server's address from there, Prefect would start a server that reports usage.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._run = flow_run.id
+        self._run, self._context = flow_run.id, copy_context()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if flow_run.id in (None, self._run):  # else it is from a run in another thread
-            record.flow_run_id = self._run
+        if flow_run.id is None:
+            self._context.copy().run(super().emit, record)
+        elif flow_run.id == self._run:  # else it is from a run in another thread
             super().emit(record)
 
 
