@@ -27,6 +27,8 @@ from saliency_core.features.requests import SCORES_PER_CELL
 from saliency_core.recipes.recipe import BackboneSettings
 from saliency_core.regions.scaling import resize
 
+Linear = Callable[..., Tensor]
+
 _LARGEST_WEIGHT = 63
 """With all 8 bits, AVX2's 16-bit sums of products would saturate."""
 _MOST_ERROR, _MOST_INT8_ERROR = 1e-3, 0.25
@@ -49,13 +51,14 @@ def _backbone_graph(backbone: dict[str, Any], int8: bool) -> bytes:
     other = photo[:, ::-1].copy()
     with torch.no_grad():
         expected = torch.cat(module(torch.from_numpy(other)), dim=-1).numpy()
-    for in_int8 in (True, False) if int8 else (False,):
+    # The fastest first.
+    for linear in (_int8_linear, _int8_linear_by_token, None) if int8 else (None,):
         with suppress(Exception):  # The exporter and ONNX Runtime refuse in many ways.
-            with _Fusing(in_int8):
+            with _Fusing(linear):
                 graph = _traced(module, {"photos": torch.from_numpy(photo)})
             found = np.concatenate(Session(graph)(other), axis=-1)
             error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-            if error <= (_MOST_INT8_ERROR if in_int8 else _MOST_ERROR):
+            if error <= (_MOST_INT8_ERROR if linear else _MOST_ERROR):
                 return graph
     return NO_GRAPH
 
@@ -108,17 +111,17 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], **options: Any) -> byt
 class _Fusing(TorchFunctionMode):
     """While a module is traced, swaps two of PyTorch's functions for ONNX Runtime's own kernels."""
 
-    def __init__(self, int8: bool) -> None:
+    def __init__(self, linear: Linear | None) -> None:
         super().__init__()
-        self._int8 = int8
+        self._linear = linear
 
     def __torch_function__(
         self, function: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         kwargs = kwargs or {}
         if torch.jit.is_tracing():
-            if function is F.linear and self._int8 and isinstance(args[1], nn.Parameter):
-                return _Int8Linear.apply(args[0], _Weights(*args[1:], **kwargs))
+            if function is F.linear and self._linear and isinstance(args[1], nn.Parameter):
+                return self._linear(args[0], _Weights(*args[1:], **kwargs))
             if function is F.scaled_dot_product_attention and _is_plain(args, kwargs):
                 count, heads, tokens = map(int, args[0].shape[:3])
                 joined = _Attention.apply(*(x.transpose(1, 2).flatten(2) for x in args), heads)
@@ -137,6 +140,20 @@ class _Weights:
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self.weight, self.bias = weight, bias
+        self.narrows = int(weight.shape[0]) < int(weight.shape[1])
+
+
+def _int8_linear(x: Tensor, layer: _Weights) -> Tensor:
+    return _Int8Linear.apply(x, layer)
+
+
+def _int8_linear_by_token(x: Tensor, layer: _Weights) -> Tensor:
+    """Inside the MLPs of a larger transformer a few tokens are huge, and would drown the rest."""
+    if not layer.narrows:
+        return _int8_linear(x, layer)
+    peaks = x.abs().amax(dim=-1, keepdim=True).clamp_min(1e-6)
+    found = _int8_linear(x / peaks, _Weights(layer.weight)) * peaks
+    return found if layer.bias is None else found + layer.bias
 
 
 class _Int8Linear(torch.autograd.Function):

@@ -30,9 +30,11 @@ Order = dict[str, Any]
 NO_GRAPH = b"none"
 """Stands for a backbone that cannot be exported faithfully. PyTorch runs it."""
 
-_VERSION = 2
+_VERSION = 3
 """Changes whenever the same order would give another graph."""
 _FETCHED = "graphs"
+_checked: dict[str, Path] = {}
+"""Where this process last found each graph whole, since a start asks often what is missing."""
 
 
 class Session:
@@ -100,7 +102,8 @@ def graph_of(order: Order) -> bytes:
 
 
 def missing(orders: Iterable[Order]) -> list[Order]:
-    return list({_name(order): order for order in orders if not _cached(order)}.values())
+    named = {_name(order): order for order in orders}
+    return [order for name, order in named.items() if not (_was_whole(name) or _cached(order))]
 
 
 def provide(orders: Sequence[Order]) -> None:
@@ -140,12 +143,18 @@ def _sealed(graph: bytes) -> bytes:
     return zlib.crc32(graph).to_bytes(4) + graph
 
 
+def _was_whole(name: str) -> bool:
+    return any(path == _checked.get(name) and path.exists() for path in _places(name))
+
+
 def _cached(order: Order) -> bytes:
     """Nothing if it is missing or damaged. A damaged graph would run, and give wrong maps."""
-    for path in _places(_name(order)):
+    _checked.pop(name := _name(order), None)
+    for path in _places(name):
         with suppress(OSError), path.open("rb") as file:
             checksum, graph = file.read(4), file.read()
             if graph and zlib.crc32(graph).to_bytes(4) == checksum:
+                _checked[name] = path
                 return graph
     return b""
 

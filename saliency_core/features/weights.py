@@ -18,11 +18,15 @@ _ALEXNET_HASH = "7be5be79"
 _ALEXNET = f"https://download.pytorch.org/models/alexnet-owt-{_ALEXNET_HASH}.pth"
 _TESTED_REVISIONS = {
     "vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454",
+    "vit_base_patch14_dinov2.lvd142m": "4685c99dabffe5affac90bd99dbffd25801ae58d",
     "resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
 }
 _SHA256_OF_REVISION = {
     "4610ca143709d58a633b6397a74412c2c3842454": (
         "04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081"
+    ),
+    "4685c99dabffe5affac90bd99dbffd25801ae58d": (
+        "55cbb5d887b336d430e649c277b85a1429e724871f9d02ac16203235886d8c7b"
     ),
     "491b427b45c94c7fb0e78b5474cc919aff584bbf": (
         "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
