@@ -18,7 +18,8 @@ from saliency_core import load_model
 from saliency_core.inputs.pairs import find_pairs
 from saliency_core.inputs.photos import as_pixels
 from saliency_core.inputs.strips import whole
-from saliency_core.rendering.cutout import cut_out, soft_edge
+from saliency_core.rendering.cutout import cut_out
+from saliency_core.rendering.soft_edge import soft_edge
 
 GREEN = (0, 177, 64)
 

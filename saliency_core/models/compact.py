@@ -25,13 +25,23 @@ class CompactMap:
     """Whether its edges move to the photo's as it is enlarged."""
     sharpness: float
     """What logits are multiplied by, last of all."""
+    matte: bool = False
+    """Whether its cut-outs get a matte."""
 
     @classmethod
-    def of(cls, probability: np.ndarray, guided: bool, sharpness: float = 1, area: int = 0) -> Self:
+    def of(
+        cls,
+        probability: np.ndarray,
+        guided: bool,
+        sharpness: float = 1,
+        area: int = 0,
+        matte: bool = False,
+    ) -> Self:
         """`area` is the working size that sets its budget of bytes, if that is not its own."""
         most = _MOST_BYTES * max(1, (area or probability.size) / _AT_PIXELS - 0.01)
         for steps in _STEPS_IF_SHARPENED if sharpness >= 2 else (255,):
-            found = cls(np.rint(probability * steps).astype(np.uint8), steps, guided, sharpness)
+            levels = np.rint(probability * steps).astype(np.uint8)
+            found = cls(levels, steps, guided, sharpness, matte)
             if len(found.compressed) <= most:
                 break
         return found

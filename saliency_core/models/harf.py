@@ -133,7 +133,11 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
             logits = finer + refinement.blurred(logits - score, finer.shape)
         probability = refinement.sigmoid(logits)
         compact = CompactMap.of(
-            probability, settings.guided, settings.sharpness, segmented.tree.leaves.size
+            probability,
+            settings.guided,
+            settings.sharpness,
+            segmented.tree.leaves.size,
+            settings.matte,
         )
         return Prediction(compact.enlarged(pixels, small), confidence, compact)
 

@@ -61,7 +61,7 @@ class LookSettings(Settings):
 
     second_below: float = Field(default=0, ge=0, le=1)
     tiles: bool = False
-    scale: float = Field(default=1, ge=0.5, le=1)
+    scale: float = Field(default=1, ge=0.5, le=2)
     pixels: int = Field(default=500_000, ge=1024, le=16_000_000)
 
 
@@ -102,6 +102,7 @@ class RefinementSettings(Settings):
     detail: float = Field(ge=0, le=1)
     sharpness: float = Field(gt=0, le=100)
     caution: float = Field(default=1, gt=0, le=10)
+    matte: bool = False
 
 
 class Recipe(Settings):
@@ -135,8 +136,9 @@ class Recipe(Settings):
     @property
     def look_backbone(self) -> BackboneSettings:
         size = self.backbone.size
-        if self.looks.scale < 1:
-            size = max(_SMALLEST_SIZE, round(size * self.looks.scale / CELL) * CELL)
+        if self.looks.scale != 1:
+            size = round(size * self.looks.scale / CELL) * CELL
+            size = min(max(_SMALLEST_SIZE, size), _LARGEST_SIZE)
         return self.backbone.model_copy(update={"size": size})
 
     def identity(self) -> dict[str, Any]:

@@ -40,14 +40,15 @@ def guided_rows(
     function of colour, and the fit, not the map, is enlarged and applied to the photo.
     """
     window = (2 * radius + 1, 2 * radius + 1)
-    moments = cv2.blur(_moments(saliency.astype(np.float32), working_pixels), window)
-    fit = cv2.blur(_fit_lines(moments, np.float32(smoothing)), window)
+    moments = cv2.blur(colour_moments(saliency.astype(np.float32), working_pixels), window)
+    fit = cv2.blur(fit_lines(moments, np.float32(smoothing)), window)
     pixels = np.ascontiguousarray(pixels)
-    return LazyRows(pixels.shape[:2], lambda rows: _apply_fit(fit, pixels, rows.start, rows.stop))
+    return LazyRows(pixels.shape[:2], lambda rows: apply_fit(fit, pixels, rows.start, rows.stop))
 
 
 @njit(cache=True, nogil=True)
-def _moments(saliency: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+def colour_moments(saliency: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """Each pixel's colour, its map, their three products, and the six of colour with colour."""
     height, width = saliency.shape
     out = np.empty((height, width, 13), np.float32)
     unit = np.float32(1 / 255)
@@ -62,7 +63,7 @@ def _moments(saliency: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _fit_lines(moments: np.ndarray, smoothing: np.float32) -> np.ndarray:
+def fit_lines(moments: np.ndarray, smoothing: np.float32) -> np.ndarray:
     """Ridge regression of the map on colour in each window, by the 3×3 adjugate."""
     height, width, _ = moments.shape
     out = np.empty((height, width, 4), np.float32)
@@ -87,7 +88,7 @@ def _fit_lines(moments: np.ndarray, smoothing: np.float32) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _apply_fit(fit: np.ndarray, pixels: np.ndarray, top: int, bottom: int) -> np.ndarray:
+def apply_fit(fit: np.ndarray, pixels: np.ndarray, top: int, bottom: int) -> np.ndarray:
     """Interpolates row by row, so that the fit never exists at the photo's size."""
     height, width, _ = pixels.shape
     above, below, down = _neighbours(fit.shape[0], height)

@@ -16,7 +16,8 @@ from saliency_core.models.compact import CompactMap
 from saliency_core.rendering.sizing import fitted
 
 _VERSION = 1
-_HEAD = struct.Struct("<BIIB?dd4I")
+_HEAD = struct.Struct("<BIIBBdd4I")
+_GUIDED, _MATTE = 1, 2
 
 
 class Restored(Prediction):
@@ -30,7 +31,7 @@ class KeptPrediction(NamedTuple):
     """What was taken off the photo before the model saw it."""
 
     def for_photo(self, photo: Photo) -> Restored:
-        return Restored(self.compact.enlarged(photo.pixels), self.confidence)
+        return Restored(self.compact.enlarged(photo.pixels), self.confidence, self.compact)
 
 
 def to_bytes(prediction: Prediction, padding: Padding) -> bytes:
@@ -38,7 +39,8 @@ def to_bytes(prediction: Prediction, padding: Padding) -> bytes:
     if (compact := prediction.compact) is None:
         return b""
     confidence = -1 if prediction.confidence is None else prediction.confidence
-    settings = compact.steps, compact.guided, compact.sharpness, confidence
+    flags = _GUIDED * compact.guided | _MATTE * compact.matte
+    settings = compact.steps, flags, compact.sharpness, confidence
     head = _HEAD.pack(_VERSION, *compact.levels.shape, *settings, *padding)
     return with_checksum(head + compact.compressed)
 
@@ -49,9 +51,9 @@ def from_bytes(data: bytes) -> KeptPrediction | None:
 
     if not (data := checked(data)) or data[0] != _VERSION:
         return None
-    _, height, width, steps, guided, sharpness, confidence, *padding = _HEAD.unpack_from(data)
+    _, height, width, steps, flags, sharpness, confidence, *padding = _HEAD.unpack_from(data)
     levels = np.frombuffer(zstd_decode(data[_HEAD.size :]), np.uint8).reshape(height, width)
-    compact = CompactMap(levels, steps, guided, sharpness)
+    compact = CompactMap(levels, steps, bool(flags & _GUIDED), sharpness, bool(flags & _MATTE))
     return KeptPrediction(compact, None if confidence < 0 else confidence, Padding(*padding))
 
 

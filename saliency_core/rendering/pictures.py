@@ -35,6 +35,7 @@ class Renderer:
 
     def __init__(self, photo: Photo, prediction: Prediction, options: OutputOptions) -> None:
         self.photo, self._options, self._confidence = photo, options, prediction.confidence
+        self._matte = prediction.compact is not None and prediction.compact.matte
         rows = prediction.rows
         levels = LazyRows(rows.shape, lambda strip: cv2.convertScaleAbs(rows[strip], alpha=255))
         self._saliency = whole(levels)
@@ -116,13 +117,13 @@ class Renderer:
     def _cutout(self, shape: Shape | None) -> LazyRows:
         photo, saliency, alpha = self.photo, self._saliency, self.photo.alpha
         if self._options.trim is not None:
-            return trimmed(photo, saliency, self._subject.extent, shape, self._options)
+            return trimmed(photo, saliency, self._subject.extent, shape, self._options, self._matte)
         if alpha is None and any(photo.padding):  # The soft edge must not reach into the padding.
             alpha = np.full_like(saliency, 255)
         if alpha is not None:
             alpha = self._like_file(alpha, 0)
         pixels = self._like_file(photo.pixels, 255)
-        return cut_out(pixels, self._like_file(saliency, 0), alpha, photo.ground)
+        return cut_out(pixels, self._like_file(saliency, 0), alpha, photo.ground, self._matte)
 
     def _crop(self, shape: Shape) -> np.ndarray:
         """What was transparent is white, unless that leaves nothing to see."""
