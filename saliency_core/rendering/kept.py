@@ -35,8 +35,8 @@ class KeptPrediction(NamedTuple):
 
 
 def to_bytes(prediction: Prediction, padding: Padding) -> bytes:
-    """Empty for a prediction that has no compact form."""
-    if (compact := prediction.compact) is None:
+    """Empty for a prediction that has no compact form, or that is kept already."""
+    if (compact := prediction.compact) is None or isinstance(prediction, Restored):
         return b""
     confidence = -1 if prediction.confidence is None else prediction.confidence
     flags = _GUIDED * compact.guided | _MATTE * compact.matte
