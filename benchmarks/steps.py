@@ -38,7 +38,7 @@ STEPS = {
     "regressor": (Harf, "leaf_logits"),
     "refinement": (Harf, "finish"),
 }
-MOST_YARDSTICKS = {"fast": 0.22, "default": 0.65}
+MOST_YARDSTICKS = {"fast": 0.22, "default": 0.65, "large": 3.7}
 spent = Counter()
 
 

@@ -33,6 +33,8 @@ _LARGEST_WEIGHT = 63
 """With all 8 bits, AVX2's 16-bit sums of products would saturate."""
 _MOST_ERROR, _MOST_INT8_ERROR = 1e-3, 0.25
 """Of the tokens' norm. A backbone that 8 bits change by more is kept in float32."""
+_EVEN_TOKENS = "vit_small_patch14_dinov2.lvd142m"
+"""The one backbone that is known to lose nothing when all its tokens share a scale."""
 
 
 def export(order: Order) -> bytes:
@@ -51,8 +53,8 @@ def _backbone_graph(backbone: dict[str, Any], int8: bool) -> bytes:
     other = photo[:, ::-1].copy()
     with torch.no_grad():
         expected = torch.cat(module(torch.from_numpy(other)), dim=-1).numpy()
-    # The fastest first.
-    for linear in (_int8_linear, _int8_linear_by_token, None) if int8 else (None,):
+    in_int8 = _int8_linear if settings.name == _EVEN_TOKENS else _int8_linear_by_token
+    for linear in (in_int8, None) if int8 else (None,):
         with suppress(Exception):  # The exporter and ONNX Runtime refuse in many ways.
             with _Fusing(linear):
                 graph = _traced(module, {"photos": torch.from_numpy(photo)})
@@ -148,7 +150,7 @@ def _int8_linear(x: Tensor, layer: _Weights) -> Tensor:
 
 
 def _int8_linear_by_token(x: Tensor, layer: _Weights) -> Tensor:
-    """Inside the MLPs of a larger transformer a few tokens are huge, and would drown the rest."""
+    """Inside a transformer's MLPs a few tokens are huge, and would drown the rest."""
     if not layer.narrows:
         return _int8_linear(x, layer)
     peaks = x.abs().amax(dim=-1, keepdim=True).clamp_min(1e-6)

@@ -20,10 +20,12 @@ class Shipped(NamedTuple):
 
 
 _DINOV2_S = "vit_small_patch14_dinov2.lvd142m"
+_DINOV2_B = "vit_base_patch14_dinov2.lvd142m"
 SHIPPED = {
     "hs": Shipped(None, 0, Cost(0.03, 400)),
     "fast": Shipped(_DINOV2_S, 224, Cost(0.08, 550)),
     "default": Shipped(_DINOV2_S, 350, Cost(0.25, 600)),
+    "large": Shipped(_DINOV2_B, 280, Cost(1.1, 900)),
 }
 """The cheapest first."""
 UNKNOWN_COST = Cost(0.3, 1030)

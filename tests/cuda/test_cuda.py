@@ -28,10 +28,11 @@ def test_every_visible_gpu_passes_the_trial():
     assert usable_gpus() == (list(range(torch.cuda.device_count())), "")
 
 
-def test_maps_agree_with_float32_on_the_cpu(monkeypatch):
-    found = [load_model("default", "cuda").predict(photo) for photo in PHOTOS]
+@pytest.mark.parametrize("name", ["fast", "default", "large"])
+def test_maps_agree_with_float32_on_the_cpu(monkeypatch, name):
+    found = [load_model(name, "cuda").predict(photo) for photo in PHOTOS]
     monkeypatch.setenv("SALIENCY_FLOAT32", "1")
-    model = load_model("default", "cpu")
+    model = load_model(name, "cpu")
     for photo, saliency in zip(PHOTOS, found, strict=True):
         assert np.abs(model.predict(photo) - saliency).mean() < TOLERANCE
 

@@ -6,16 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from skimage import data
 
 from corpora import photo
 from saliency_core import load_model
 from saliency_core.errors import SaliencyError
 from saliency_core.features import export, graphs
+from saliency_core.features.backbone import TokenBackbone
 from saliency_core.features.deep import deep_step
 from saliency_core.features.torch_runtime import TorchRuntime
 from saliency_core.models.extraction import segment
 from saliency_core.recipes.recipe import load_recipe
+from saliency_core.regions.scaling import resize
 from services import saliency
 
 BACKBONE = load_recipe().changed(backbone={"size": 56, "layers": [1]}).backbone
@@ -71,6 +74,24 @@ def test_a_backbone_that_8_bits_would_spoil_stays_in_float32(monkeypatch):
     monkeypatch.setattr(export, "_LARGEST_WEIGHT", 1)
     graph = export.export(order)
     assert (b"MatMul" in graph, b"DynamicQuantizeMatMul" in graph) == (True, False)
+
+
+def test_the_huge_tokens_of_dinov2_b_do_not_spoil_its_8_bits():
+    backbone = load_recipe("large").backbone
+    graph = graphs.graph_of(*graphs.backbone_orders(backbone))
+    square = resize(data.chelsea(), backbone.size, backbone.size)[None]
+    with torch.no_grad():
+        expected = TokenBackbone(backbone)(torch.from_numpy(square))[-1].numpy()
+    assert b"DynamicQuantizeMatMul" in graph
+    error = graphs.Session(graph)(square)[-1] - expected
+    assert np.linalg.norm(error) < 0.15 * np.linalg.norm(expected)
+
+
+def test_a_graph_that_was_deleted_is_missing_again(exports, tmp_path):
+    graphs.provide([ORDER])
+    assert not graphs.missing([ORDER])
+    next((tmp_path / "cache").glob("*.graph")).unlink()
+    assert graphs.missing([ORDER]) == [ORDER]
 
 
 def test_a_backbone_that_cannot_be_exported_runs_under_pytorch(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 
 from corpora import InProcess, put, rows
-from saliency_core import load_model
+from saliency_core import detect, load_model
 from saliency_core.features.weights import pinned
 from saliency_core.inputs.pairs import find_pairs
 from saliency_core.models.shipped import SHIPPED, folder_of
@@ -21,6 +21,7 @@ from saliency_core.rendering.encoding import encode_png
 from saliency_core.rendering.options import OutputOptions
 from saliency_flows.predict import predict
 from saliency_flows.steps.scoring import score_model
+from saliency_flows.steps.training_recipe import recipe_for
 from services import saliency
 from support import shared
 
@@ -40,6 +41,7 @@ NOTHING = {
 FIGURES = {
     "fast": {"max_f": 0.971, "mae": 0.024, "s_measure": 0.950},
     "default": {"max_f": 0.975, "mae": 0.021, "s_measure": 0.955},
+    "large": {"max_f": 0.975, "mae": 0.021, "s_measure": 0.955},
 }
 
 
@@ -92,6 +94,23 @@ def test_no_plant_or_doll_of_the_mattes_is_lost():
 
 def test_tiles_follow_the_outline_of_a_large_photo():
     assert np.mean(iou_on("default", "cars", slice(0, 8, 4))) > 0.978
+
+
+def test_large_cuts_out_fur_with_a_matte():
+    found = detect(shared("mattes") / "images/GT20.png", "large", device="cpu")
+    truth = np.asarray(Image.open(shared("mattes") / "masks/GT20.png").convert("L"), float)
+    mixed = (truth > 25) & (truth < 230)
+    by_matte, by_map = (
+        np.abs(np.asarray(x) - truth)[mixed].mean() for x in (found.cutout.split()[3], found.map)
+    )
+    assert by_matte < 0.7 * by_map
+
+
+def test_adapting_large_keeps_its_larger_looks_and_its_matte():
+    large = load_model("large", "cpu")
+    recipe = recipe_for("default", large)
+    assert recipe.look_backbone.size == large.recipe.look_backbone.size > recipe.backbone.size
+    assert recipe.refinement.matte
 
 
 @pytest.mark.parametrize(("ink", "ground"), [("black", "white"), ("white", "navy")])

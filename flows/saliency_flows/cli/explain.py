@@ -18,7 +18,7 @@ def command(
     ],
     model: Annotated[
         str,
-        typer.Option("--model", metavar="NAME|PATH", help="fast, default, hs or a trained model."),
+        typer.Option("--model", metavar="NAME|PATH", help="fast, default, large, hs or your own."),
     ] = "default",
     device: DeviceOption = Device.auto,
 ) -> None:

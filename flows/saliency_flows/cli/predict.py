@@ -34,7 +34,7 @@ def command(
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder or URL to write to.")],
     model: Annotated[
-        str, typer.Option(metavar="NAME|PATH", help="fast, default, hs, or a trained model.")
+        str, typer.Option(metavar="NAME|PATH", help="fast, default, large, hs, or a trained model.")
     ] = "default",
     save: Annotated[
         list[str] | None,

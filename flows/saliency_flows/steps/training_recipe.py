@@ -48,8 +48,9 @@ def _for_adapting(start: Harf) -> Recipe:
     )
     if not start.head_arrays or "from" in start.trained_on:
         return recipe
-    # What is left to learn lies mostly at the outline. The head places it best in tiles of the
-    # size that it trains on, and where the leaves do not outvote it.
-    looks = {"tiles": True, "scale": 1, "pixels": max(recipe.looks.pixels, LookSettings().pixels)}
+    # What is left to learn lies mostly at the outline. The head places it best in tiles of at
+    # least the size that it trains on, and where the leaves do not outvote it.
+    pixels = max(recipe.looks.pixels, LookSettings().pixels)
+    looks = {"tiles": True, "scale": max(recipe.looks.scale, 1), "pixels": pixels}
     detail = max(recipe.refinement.detail, _LEAST_DETAIL)
     return recipe.changed(looks=looks, refinement={"detail": detail})
