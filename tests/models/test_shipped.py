@@ -41,7 +41,7 @@ NOTHING = {
 FIGURES = {
     "fast": {"max_f": 0.971, "mae": 0.024, "s_measure": 0.950},
     "default": {"max_f": 0.975, "mae": 0.021, "s_measure": 0.955},
-    "large": {"max_f": 0.975, "mae": 0.021, "s_measure": 0.955},
+    "large": {"max_f": 0.978, "mae": 0.020, "s_measure": 0.959},
 }
 
 
