@@ -19,6 +19,8 @@ _MOST_PIXELS = 1_000_000
 """A larger picture's matte is solved at this area, and enlarged along the picture's edges."""
 _REACH = 0.045
 """How far from the outline a pixel may be unknown, as a share of the root of the subject's area."""
+_OUTWARD = 0.15
+"""The share of that reach where the map is surely background. More lets in pieces of backdrop."""
 _SURE = 2
 """A level of the map within this of 0 or 255."""
 _EXPLAINED = 0.6, 0.8
@@ -50,7 +52,7 @@ def _solved(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
         for side in (levels >= 255 - _SURE, levels <= _SURE)
     ]
     by_colour, trust = _colour_guess(pixels, depths, reach)
-    unknown = (trust > 0) & ~_core(depths[0], reach) & ~_core(depths[1], reach)
+    unknown = (trust > 0) & ~_core(depths[0], reach) & ~_core(depths[1], _OUTWARD * reach)
     start, weight = alpha[unknown], _MAP_WEIGHT + _COLOUR_WEIGHT
     guess = (_MAP_WEIGHT * start + _COLOUR_WEIGHT * _steeper(by_colour[unknown], 1.5)) / weight
     found = solve(pixels, alpha, unknown, guess, weight).clip(0, 1)
