@@ -33,8 +33,8 @@ NO_GRAPH = b"none"
 _VERSION = 3
 """Changes whenever the same order would give another graph."""
 _FETCHED = "graphs"
-_checked: dict[str, Path] = {}
-"""Where this process last found each graph whole, since a start asks often what is missing."""
+_whole: set[Path] = set()
+"""The files that were whole when last read, since a start asks often what is missing."""
 
 
 class Session:
@@ -144,17 +144,17 @@ def _sealed(graph: bytes) -> bytes:
 
 
 def _was_whole(name: str) -> bool:
-    return any(path == _checked.get(name) and path.exists() for path in _places(name))
+    return any(path in _whole and path.exists() for path in _places(name))
 
 
 def _cached(order: Order) -> bytes:
     """Nothing if it is missing or damaged. A damaged graph would run, and give wrong maps."""
-    _checked.pop(name := _name(order), None)
-    for path in _places(name):
+    for path in _places(_name(order)):
+        _whole.discard(path)
         with suppress(OSError), path.open("rb") as file:
             checksum, graph = file.read(4), file.read()
             if graph and zlib.crc32(graph).to_bytes(4) == checksum:
-                _checked[name] = path
+                _whole.add(path)
                 return graph
     return b""
 

@@ -14,6 +14,7 @@ from saliency_core.regions.scaling import (
 )
 from saliency_core.rendering.closed_form import solve
 from saliency_core.rendering.soft_edge import soft_edge
+from saliency_core.rendering.subject import binarise
 
 _MOST_PIXELS = 1_000_000
 """A larger picture's matte is solved at this area, and enlarged along the picture's edges."""
@@ -46,7 +47,7 @@ def matte_of(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
 
 def _solved(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
     alpha = soft_edge(levels, slice(0, len(levels)))[0] / np.float32(255)
-    reach = 1 + _REACH * np.sqrt(np.count_nonzero(levels > 127))
+    reach = 1 + _REACH * np.sqrt(np.count_nonzero(binarise(levels)))
     depths = [
         cv2.distanceTransform(side.view(np.uint8), cv2.DIST_L2, 3)
         for side in (levels >= 255 - _SURE, levels <= _SURE)
