@@ -128,8 +128,9 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
         if deep and deep.looks and deep.score is not None and pixels.size > small.size:
             # Closer looks see more than the tree does. It keeps its say, but not its outlines.
             area = merging.zoom(deep.score, deep.looks) * self.recipe.regions.pixels
-            small = shrink(pixels, round(min(area, self.recipe.looks.pixels)))
-            finer = merging.merged(deep.score, deep.looks, small.shape)
+            looks = self.recipe.looks
+            small = shrink(pixels, round(min(area, looks.pixels)))
+            finer = merging.merged(deep.score, deep.looks, small.shape, looks.second_weight)
             logits = finer + refinement.blurred(logits - score, finer.shape)
         probability = refinement.sigmoid(logits)
         compact = CompactMap.of(
@@ -183,7 +184,8 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
         """The token head's logits at the working size, and the leaves'."""
         tree, columns, score = segmented.tree, segmented.features(self.recipe, deep), deep.score
         if deep.looks and score is not None:
-            score = merging.merged(score, deep.looks, tree.leaves.shape)
+            weight = self.recipe.looks.second_weight
+            score = merging.merged(score, deep.looks, tree.leaves.shape, weight)
         leaves = self.leaf_logits(tree, columns, score)
         return score if score is None else resize(
             score.astype(np.float32), *tree.leaves.shape

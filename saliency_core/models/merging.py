@@ -10,7 +10,6 @@ from saliency_core.features.messages import Look
 from saliency_core.features.views import Extent
 from saliency_core.regions.scaling import resize
 
-_SECOND_WEIGHT = 0.6
 _TILE_WEIGHT = 0.85
 _TILE_REACH = 0.025
 """How far from the outline a tile is believed, as a share of the tile's side."""
@@ -26,12 +25,14 @@ def zoom(first: np.ndarray, looks: Sequence[Look]) -> float:
     return max([1, *(size / area / first.size for size, area in zip(sizes, areas, strict=True))])
 
 
-def merged(first: np.ndarray, looks: Sequence[Look], shape: tuple[int, ...]) -> np.ndarray:
+def merged(
+    first: np.ndarray, looks: Sequence[Look], shape: tuple[int, ...], second_weight: float
+) -> np.ndarray:
     logits = resize(first.astype(np.float32), shape[0], shape[1])
     for look in looks:
         if not look.is_tile:
             part, score, feather = _placed(look, logits)
-            part += _SECOND_WEIGHT * feather * (score - part)
+            part += second_weight * feather * (score - part)
     if not (tiles := [look for look in looks if look.is_tile]):
         return logits
     # A tile cannot tell what the subject is, so it only moves the outline.

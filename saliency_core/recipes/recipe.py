@@ -60,6 +60,7 @@ class LookSettings(Settings):
     """Further passes of the backbone and the token head. They need no training of their own."""
 
     second_below: float = Field(default=0, ge=0, le=1)
+    second_weight: float = Field(default=0.6, gt=0, le=1)
     tiles: bool = False
     scale: float = Field(default=1, ge=0.5, le=2)
     pixels: int = Field(default=500_000, ge=1024, le=16_000_000)

@@ -66,15 +66,26 @@ def test_a_mirrored_look_shows_the_network_its_box_mirrored():
 def test_closer_looks_move_the_outline_to_where_it_is(settings):
     truth, first = disc(0.4, 0.6, 0.2, 800), disc(0.408, 0.6, 0.205)
     looks = [seen(truth, look) for look in closer_looks(first, LARGE, 280, settings)]
-    before, after = (1 - iou(merged(first, x, truth.shape) > 0, truth > 0) for x in ([], looks))
+    maps = (merged(first, x, truth.shape, settings.second_weight) for x in ([], looks))
+    before, after = (1 - iou(found > 0, truth > 0) for found in maps)
     assert after < before / 2
+
+
+@pytest.mark.parametrize("weight", [0.25, 0.8])
+def test_the_second_look_has_its_share_of_the_score_in_its_box_and_none_outside(weight):
+    first = disc(0.5, 0.5, 0.1)
+    (look,) = closer_looks(first, LARGE, 280, LookSettings(second_below=1))
+    found = merged(first, [seen(np.zeros_like(first), look)], first.shape, weight)
+    middle = len(first) // 2
+    assert found[middle, middle] == pytest.approx((1 - weight) * first[middle, middle])
+    assert found[0, 0] == first[0, 0]
 
 
 def test_a_tile_neither_adds_a_far_object_nor_removes_the_subject():
     first = disc(0.5, 0.5, 0.3)
     tiles = closer_looks(first, LARGE, 280, LookSettings(tiles=True))
     for wrong in (np.maximum(first, disc(0.18, 0.18, 0.03)), np.full_like(first, -8)):
-        found = merged(first, [seen(wrong, tile) for tile in tiles], first.shape)
+        found = merged(first, [seen(wrong, tile) for tile in tiles], first.shape, 0.6)
         assert iou(found > 0, first > 0) > 0.995
         assert found[36, 36] < 0
 
