@@ -46,6 +46,8 @@ class Database:
     def close(self) -> None:
         self._connection.interrupt()
         self._connection.close()
+        # Freed now: DuckDB aborts the process if a daemon thread collects it while Python exits.
+        del self._connection
 
     def expect(self, rows: int) -> None:
         """Above a million rows, a fixed amount of memory would cost too much time."""

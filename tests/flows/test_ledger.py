@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
@@ -121,3 +122,12 @@ def test_a_stop_anywhere_in_the_migration_loses_nothing(tmp_path):
         if not refused:
             break
     assert 8 < changes < 99
+
+
+def test_a_closed_database_leaves_no_connection_for_the_garbage_collector(tmp_path):
+    """The traceback of a failed attempt holds the database, and a daemon thread may free that."""
+    db = database.Database(tmp_path)
+    connection = weakref.ref(db._connection)
+    assert list(db.rows("SELECT 1 AS one")) == [{"one": 1}]
+    db.close()
+    assert connection() is None
