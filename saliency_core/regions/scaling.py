@@ -108,6 +108,11 @@ def apply_fit(fit: np.ndarray, pixels: np.ndarray, top: int, bottom: int) -> np.
 
 @njit(cache=True, nogil=True)
 def _neighbours(small: int, large: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    position = np.clip((np.arange(large) + 0.5) * small / large - 0.5, 0, small - 1)
-    before = position.astype(np.int64)
-    return before, np.minimum(before + 1, small - 1), (position - before).astype(np.float32)
+    before, after = np.empty(large, np.int64), np.empty(large, np.int64)
+    share = np.empty(large, np.float32)
+    for index in range(large):  # whole arrays at once are slow to compile
+        position = min(max((index + 0.5) * small / large - 0.5, 0.0), small - 1.0)
+        before[index] = int(position)
+        after[index] = min(before[index] + 1, small - 1)
+        share[index] = position - before[index]
+    return before, after, share

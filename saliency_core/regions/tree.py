@@ -68,7 +68,8 @@ def _prune(parent: np.ndarray, leaf_count: int) -> tuple[np.ndarray, np.ndarray]
     first_kept_merge = len(parent) - (leaf_count - 1)
     shift = first_kept_merge - leaf_count
     top = np.full(2 * leaf_count - 1, 2 * leaf_count - 2, np.int32)
-    top[leaf_count:] = parent[first_kept_merge:] - shift
+    for node in range(leaf_count, len(top)):  # assigning to a slice takes seconds to compile
+        top[node] = parent[node + shift] - shift
     leaf_of = np.zeros(first_kept_merge, np.int32)
     found = 0
     for node in range(first_kept_merge - 1, -1, -1):

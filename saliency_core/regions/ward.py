@@ -37,8 +37,11 @@ def ward_linkage(pairs: np.ndarray, sizes: np.ndarray, colours: np.ndarray) -> n
     count = len(sizes)
     parent = np.arange(2 * count - 1, dtype=np.int32)
     merged_into = parent.copy()
-    size = np.concatenate((sizes, np.zeros(count - 1)))
-    colour = np.concatenate((colours, np.zeros((count - 1, colours.shape[1]))))
+    size, colour = np.zeros(2 * count - 1), np.zeros((2 * count - 1, colours.shape[1]))
+    for region in range(count):  # np.concatenate is slow to compile
+        size[region] = sizes[region]
+        for channel in range(colours.shape[1]):
+            colour[region, channel] = colours[region, channel]
 
     # Each region's neighbours are a ring of links, so two regions' rings join in one swap.
     # Link r is the head of region r's ring; it points at the region itself.

@@ -11,7 +11,7 @@ import pytest
 
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.features.device import Gpus
-from saliency_flows.cluster import dispatch
+from saliency_flows.cluster import dispatch, sizing
 from saliency_flows.cluster import handle as cluster_module
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.cluster.jobs import CRASH
@@ -42,6 +42,13 @@ def test_a_tiny_job_starts_nothing(capsys):
 def test_a_tiny_job_can_be_isolated():
     with Cluster() as cluster:
         assert run(cluster, Steps(), ["crash-in-deep"], isolate=True) == {"crash-in-deep": CRASH}
+
+
+def test_a_few_photos_are_shared_out_if_they_need_the_backbone(monkeypatch):
+    monkeypatch.setattr(sizing, "this_machine", lambda: (4, 64 << 30))
+    cluster = Cluster(device="cpu")
+    for job, workers, photos in ((Steps(), 1, 3), (Steps(uses_backbone=True), 3, 1)):
+        assert (cluster.worker_count(job, 3), cluster.shard_size(job, 3)) == (workers, photos)
 
 
 def test_a_small_corpus_uses_every_worker_with_one_thread_each(two_workers, tmp_path):

@@ -125,7 +125,7 @@ class Cluster:
         return (answer for number in sorted(answers) for answer in answers[number])
 
     def worker_count(self, job: Job, total: int) -> int:
-        if self._is_tiny(job, total):
+        if self._is_one_shard(job, total):
             return 1
         if self.address and not self._slurm:
             backend = self._backend_for(job, total)
@@ -135,7 +135,7 @@ class Cluster:
 
     def shard_size(self, job: Job, total: int) -> int:
         """How many units to put in a shard, so that every worker is used and little is redone."""
-        if total <= 1 or self._is_tiny(job, total):
+        if total <= 1 or self._is_one_shard(job, total):
             return max(1, total)
         on_gpu = job.uses_backbone and self.backbone_device() == "cuda"
         return sizing.shard_size(total, job.seconds_per_unit, self.worker_count(job, total), on_gpu)
@@ -215,6 +215,12 @@ class Cluster:
             return False
         return total * job.seconds_per_unit <= _TINY_SECONDS
 
+    def _is_one_shard(self, job: Job, total: int) -> bool:
+        """With closer looks, even a few photos are seconds of work for one core."""
+        return self._is_tiny(job, total) and not (
+            job.uses_backbone and self.backbone_device() == "cpu"
+        )
+
     def _local_gpus(self) -> list[str]:
         if self._gpus is None:
             indices, problem = usable_gpus()
@@ -234,7 +240,7 @@ class Cluster:
             self.workers
             or sizing.local_size(gpus, *sizing.this_machine(), job.worker_megabytes).cpus
         )
-        shards = 1 if self._is_tiny(job, total) else total
+        shards = 1 if self._is_one_shard(job, total) else total
         return Size(min(cpus, shards), min(gpus, shards))
 
     def _backend_for(self, job: Job, total: int) -> Backend:
