@@ -10,7 +10,9 @@ from pathlib import Path
 
 COSTS, SCORES = (0.1, 0.3, 1, 3, 10), (0.84, 0.86, 0.88, 0.9, 0.92, 0.94)
 LEFT, RIGHT, TOP, BOTTOM = 64, 560, 20, 260
-ROW = re.compile(r"^\| (\S+)[^|]* \| (over )?([\d.]+) Y \| [^/|]*/[^/|]*/ \**([\d.]+)", re.M)
+ROW = re.compile(
+    r"^\| (\S+)[^|]* \| (over )?([\d.]+) Y(?:, ([^|]+))? \| [^/|]*/[^/|]*/ \**([\d.]+)", re.M
+)
 
 
 def x_of(cost):
@@ -37,14 +39,13 @@ def main(card, target):
             f'<path d="M{LEFT} {y_of(score)}H{RIGHT}" stroke="#ddd"/>',
             text(LEFT - 20, y_of(score) + 4, f"{score:.2f}"),
         ]
-    for name, over, cost, score in ROW.findall(Path(card).read_text(encoding="utf-8")):
+    for name, over, cost, remark, score in ROW.findall(Path(card).read_text(encoding="utf-8")):
         x, y = x_of(float(cost)), y_of(float(score))
-        colour = "#0072b2" if name.startswith("`") else "#666"
+        colour, offset = ("#0072b2", -10) if name.startswith("`") else ("#666", 20)
+        note = "backbone alone" if over else remark
         parts += [
             f'<circle cx="{x}" cy="{y}" r="5" fill="{colour}"/>',
-            text(
-                x, y + 20, name.strip("`,") + " (backbone alone)" * bool(over), f'fill="{colour}"'
-            ),
+            text(x, y + offset, name.strip("`,") + f" ({note})" * bool(note), f'fill="{colour}"'),
         ]
     parts += [
         text((LEFT + RIGHT) // 2, BOTTOM + 40, "Cost of a photo on one core, in yardsticks"),
