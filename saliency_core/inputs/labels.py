@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from saliency_core.errors import UsageError
 
 Given = str | int | Iterable[str | int] | None
 """Numbers, ranges such as "10-20" and colours such as "#fa3253": a list, or joined by commas."""
+Reading = Literal["binary", "graded", "labels"]
+"""What a dataset's greys mean. Its objects are white, or as light as they are salient, or have
+numbers."""
 
 _NUMBERS = re.compile(r"(-?[0-9]{1,10})(?:-([0-9]{1,10}))?")
 _COLOUR = re.compile(r"#[0-9a-fA-F]{6}")
@@ -47,9 +50,16 @@ class Labels(NamedTuple):
 
     foreground: Values = Values()
     ignore: Values = Values()
+    reading: Reading | None = None
+    """How the usual rule takes grey areas. It is chosen once for a dataset."""
 
     def __bool__(self) -> bool:
         return bool(self.foreground or self.ignore)
+
+    @property
+    def named(self) -> tuple[Values, Values]:
+        """What the user said, without the reading."""
+        return self.foreground, self.ignore
 
     @classmethod
     def parse(cls, foreground: Given = None, ignore: Given = None) -> Self:

@@ -7,7 +7,8 @@ from contextlib import suppress
 import numpy as np
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
-from saliency_core.inputs.masks import TRIMAP_ADVICE, AmbiguousMask, decode_labelled
+from saliency_core.inputs.mask_pixels import AmbiguousMask
+from saliency_core.inputs.masks import TRIMAP_ADVICE, decode_labelled
 from saliency_core.inputs.members import file_of, read_picture
 from saliency_core.inputs.pairs import Pair
 from saliency_core.inputs.photos import decode_photo
@@ -63,7 +64,7 @@ def check_masks(pairs: Sequence[Pair], may_be_empty: bool = False) -> list[str]:
 
 def _look(pair: Pair) -> str | Exception:
     try:
-        foreground, ignored, is_trimap, _ = decode_labelled(
+        foreground, ignored, is_trimap, *_ = decode_labelled(
             read_picture(pair.mask.url), pair.labels
         )
     except _UNREADABLE as error:

@@ -12,6 +12,7 @@ from saliency_core.inputs.datasets import Pictures, by_name, is_packed, packed_p
 from saliency_core.inputs.decoding import displayed_size
 from saliency_core.inputs.entries import Companion, Entry, with_companion
 from saliency_core.inputs.labels import Labels
+from saliency_core.inputs.mask_survey import with_reading
 from saliency_core.inputs.members import open_stored
 from saliency_core.inputs.names import READABLE, is_system_folder, split_suffix
 from saliency_core.inputs.samples import Role
@@ -43,6 +44,8 @@ class Pair(NamedTuple):
     mask: Entry
     labels: Labels = Labels()
     """How to read the mask."""
+    dataset: str = ""
+    """Tells several datasets apart, since each has its own reading."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,16 @@ class Pairing:
     without_image: list[str]
 
     def labelled(self, labels: Labels) -> Self:
-        """With masks that are read by `labels`, if those say anything."""
-        if not labels:
-            return self
-        return replace(self, pairs=[pair._replace(labels=labels) for pair in self.pairs])
+        """Say how each mask is read: by `labels`, and by the reading that its dataset calls for.
+
+        Without `labels`, pairs keep their own. Raises UsageError if a reading is in doubt.
+        """
+        datasets: dict[tuple[str, Labels], list[Entry]] = {}
+        for pair in self.pairs:
+            datasets.setdefault((pair.dataset, labels or pair.labels), []).append(pair.mask)
+        chosen = {key: with_reading(key[1], masks) for key, masks in datasets.items()}
+        pairs = [x._replace(labels=chosen[x.dataset, labels or x.labels]) for x in self.pairs]
+        return replace(self, pairs=pairs)
 
 
 class Match(NamedTuple):
@@ -280,7 +289,7 @@ def stored_size(url: str) -> tuple[int, int]:
 
 def _under(prefix: str, pair: Pair) -> Pair:
     image, mask = (x._replace(name=f"{prefix}/{x.name}") for x in (pair.image, pair.mask))
-    return Pair(f"{prefix}/{pair.name}", image, mask)
+    return Pair(f"{prefix}/{pair.name}", image, mask, dataset=prefix)
 
 
 def _telling_parts(location: urls.Location) -> list[str]:

@@ -1,7 +1,10 @@
 """Measures that tell masks, maps and photos apart."""
 
 import numpy as np
+from PIL import Image
 
+NOISE = 32
+"""Levels this near to black or to the brightest may be a lossy format's. No soft mask is as dim."""
 _STRAY_SHARE = 0.01
 
 
@@ -40,3 +43,29 @@ def unlike_neighbours(values: np.ndarray) -> np.ndarray:
 
 def flat_pixels(values: np.ndarray) -> np.ndarray:
     return unlike_neighbours(values) == 0
+
+
+def counted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in rising order, and how many pixels have each."""
+    if values.dtype != np.uint8:
+        return np.unique(values, return_counts=True)
+    peak, lit = values.max(initial=0), np.count_nonzero(values)
+    if 0 < lit < values.size and np.count_nonzero(values == peak) == lit:  # as most masks are
+        return np.array([0, peak], int), np.array([values.size - lit, lit])
+    counts = np.array(Image.fromarray(values.reshape(1, -1)).histogram())
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
+def looks_like_photo(levels: np.ndarray) -> bool:
+    """Whether most pixels have a middle tone, and differ from their neighbours."""
+    used, counts = counted(levels)
+    between = (used > int(used[0]) + NOISE) & (used < int(used[-1]) - NOISE)
+    mostly = len(used) > 3 and 2 * counts[between].sum() > levels.size
+    return bool(mostly and flat_pixels(levels).mean() < 0.5)
+
+
+def is_drawn_on_black(values: np.ndarray, opaque: np.ndarray) -> bool:
+    """Whether what shows is a mask in itself: flat black, and something else that is flat."""
+    flat = values[opaque & flat_pixels(values)]
+    black = np.count_nonzero(flat == 0)
+    return bool(2 * len(flat) > opaque.sum() and len(flat) / 100 < black < len(flat))

@@ -2,12 +2,12 @@
 
 import json
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
-from saliency_core.inputs.masks import TRIMAP_ADVICE
+from saliency_core.inputs.masks import READINGS, TRIMAP_ADVICE
 from saliency_core.io.documents import FORMAT_VERSION
 from saliency_core.metrics.levels import LEVELS
 from saliency_core.metrics.totals import Totals, interval
@@ -60,6 +60,9 @@ class Evaluation(BaseModel):
     partly_ignored: int = 0
     """Masks in which `--ignore` left pixels out."""
     trimaps: int = 0
+    grey_masks: int = 0
+    """Masks with grey areas, which the two readings take differently."""
+    greys_read_as: Literal["threshold", "labels"] | None = None
     false_alarm: float | None = None
     groups: dict[str, Group] = {}
     by: str | None = None
@@ -137,6 +140,10 @@ class Evaluation(BaseModel):
             "Masks with ignored pixels, which count in no figure": self.partly_ignored,
         }
         notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
+        if self.greys_read_as:
+            notes.append(
+                f"Masks with grey areas: {self.grey_masks:,}. {READINGS[self.greys_read_as]}"
+            )
         if self.trimaps:
             notes.append(f"Trimaps: {self.trimaps:,}. {TRIMAP_ADVICE}")
         if self.empty_masks:

@@ -25,6 +25,7 @@ SHOWN = pa.schema(
         ("mask_digest", pa.string()),
         ("ignored_share", pa.float64()),
         ("is_trimap", pa.bool_()),
+        ("greys_read_as", pa.string()),
     ],
     metadata={"format_version": str(FORMAT_VERSION)},
 )
@@ -57,10 +58,18 @@ def score_row(name: str, saliency: np.ndarray, mask: Mask, resized: bool = False
         "width": width,
         "height": height,
         "resized": resized,
+        **mask_columns(mask),
+        "histograms": _CODEC.compress(photo.histograms.astype(_COUNT).tobytes(), asbytes=True),
+    }
+
+
+def mask_columns(mask: Mask) -> Row:
+    """The columns that say how the mask was read."""
+    return {
         "mask_digest": mask.digest(),
         "ignored_share": 0.0 if mask.ignored is None else float(mask.ignored.mean()),
         "is_trimap": mask.is_trimap,
-        "histograms": _CODEC.compress(photo.histograms.astype(_COUNT).tobytes(), asbytes=True),
+        "greys_read_as": mask.greys_read_as,
     }
 
 

@@ -1,6 +1,7 @@
 """The rows that an evaluation keeps for the next. Each says what it is of, so none can go stale."""
 
 from collections.abc import Iterable
+from operator import itemgetter
 
 import pyarrow as pa
 
@@ -25,13 +26,18 @@ class StoredScores:
         self._folder, self._rows = folder, Spool()
         if folder:
             for data in filter(None, overlapped(Part.read, list_parts(folder), folder)):
-                self.add(from_parquet(data).to_pylist())
+                self.add(dict.fromkeys(STORED.names) | x for x in from_parquet(data).to_pylist())
 
     def add(self, rows: Iterable[Row]) -> None:
         self._rows.extend((row["name"], row) for row in rows)
 
     def of(self, name: str) -> list[Row]:
         return self._rows[name]
+
+    def has(self, row: Row) -> bool:
+        """Whether the same files were scored before, with the mask read in the same way."""
+        same = itemgetter("digest", "mask_digest")
+        return same(row) in map(same, self.of(row["name"]))
 
     def tidy(self, current: Iterable[Row], count: int) -> None:
         """Keep only the `count` current rows, once the others or the parts are too many."""

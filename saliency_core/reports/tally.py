@@ -20,6 +20,7 @@ _ROW_GROUP = 2048
 class Tally:
     def __init__(self, grouped: bool) -> None:
         self.counts: Counter[str] = Counter()
+        self.greys_read_as: str | None = None
         self.table = tempfile.TemporaryFile()  # noqa: SIM115
         """The content of `scores.parquet`."""
         self._schema = SHOWN.append(pa.field("group", pa.string())) if grouped else SHOWN
@@ -63,6 +64,9 @@ class Tally:
         self.counts["resized"] += row["resized"]
         self.counts["partly_ignored"] += row["ignored_share"] > 0
         self.counts["trimaps"] += row["is_trimap"]
+        if row["greys_read_as"]:
+            self.counts["grey_masks"] += 1
+            self.greys_read_as = row["greys_read_as"]
         for ranked in (self._lowest, self._highest):
             insort(ranked, (row["s_measure"], row["name"]))
         del self._lowest[WORST:], self._highest[:-BEST]

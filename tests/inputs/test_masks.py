@@ -47,7 +47,6 @@ def numbered(*values, dtype=np.uint8):
 
 SAVED = {
     "a low label beside a high one": saved(numbered(0, 1, 62)),
-    "a low label beside white": saved(numbered(0, 1, 255)),
     "labels spread over the range": saved(numbered(0, 85, 170)),
     "labels in rgb": saved(np.dstack([numbered(0, 2, 200)] * 3)),
     "labels in 16 bits": saved(numbered(0, 7, 26001, dtype=np.uint16)),
@@ -154,6 +153,7 @@ AMBIGUOUS = {
     "1/2/3": saved(numbered(2, 1, 1, 3)),
     "1/2": saved(numbered(2, 1, 1)),
     "only 2": saved(BLACK + 2),
+    "a low label beside white": saved(numbered(0, 1, 255)),
     "a class and void": saved(numbered(1, 255, 255)),
     "classes with no 0": saved(numbered(7, 26, 200)),
     "1/2/3 with a palette": saved(palette(numbered(2, 1, 1, 3), VOC_COLOURS)),

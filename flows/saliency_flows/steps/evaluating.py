@@ -9,6 +9,7 @@ from itertools import chain, islice
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.entries import Entry, with_companion
+from saliency_core.inputs.mask_survey import with_reading
 from saliency_core.inputs.metadata import Metadata
 from saliency_core.inputs.pairs import Match, Matching, Pair
 from saliency_core.inputs.scored_folders import masks_folder
@@ -66,14 +67,15 @@ class Method:
     def __init__(self, sources: Sources, matching: Matching) -> None:
         self.sources, self.matching = sources, matching
         self.model = load_model(sources.model, "cpu") if sources.model else None
-        self._identity = json.dumps([_SCORED_AS_IN, self.model and self.model.id, sources.labels])
+        named = sources.labels.named
+        self._identity = json.dumps([_SCORED_AS_IN, self.model and self.model.id, named])
         self._run = uuid.uuid4().hex
 
     def wanted(self, name: str, image: Entry, mask: Entry) -> Wanted:
         """A file that the listing says nothing of seems changed in every run."""
         image = with_companion(image, self.model.companion if self.model else None)
         listed = [(entry.url, entry.signature or self._run) for entry in (image, mask)]
-        signature = digest_of(ascii((self._identity, listed)).encode())
+        signature = digest_of(ascii((self._identity, self.sources.labels.reading, listed)).encode())
         return Wanted(Pair(name, image, mask, self.sources.labels), signature)
 
     def job(self, sample: Pair, state: str | None, draws: bool) -> Job[list[Wanted], Scored]:
@@ -118,6 +120,8 @@ class Evaluating:
     ) -> None:
         if metadata is not None and not by:
             raise UsageError("--metadata needs --by, to name one of its columns.")
+        masks = (match.mask for match in matching if match.mask)
+        sources = sources.model_copy(update={"labels": with_reading(sources.labels, masks)})
         self._method, self._sources, self._by = Method(sources, matching), sources, by
         self._table = None if metadata is None else Metadata(metadata, by or "", matching.masks)
         self._counts: Counter[str] = Counter()
@@ -145,8 +149,7 @@ class Evaluating:
             job = self._method.job(first.pair, state, False)
             shards = batched(chain([first], wanted), _shard_size(cluster, job, len(pending)))
             for rows, failures in cluster.map(job, shards, len(pending)):
-                known = ({x["digest"] for x in self._stored.of(row["name"])} for row in rows)
-                self._scored += sum(x["digest"] not in y for x, y in zip(rows, known, strict=True))
+                self._scored += sum(not self._stored.has(row) for row in rows)
                 self._stored.add(rows)
                 self._failures += failures
         self._failures.sort()
@@ -179,6 +182,7 @@ class Evaluating:
                 failed=len(self._failures),
                 maps_without_mask=self._counts["without_mask"],
                 model=self._method.model and self._method.model.id,
+                greys_read_as=tally.greys_read_as,
                 empty_masks=totals.count("empty"),
                 false_alarm=totals.false_alarm(),
                 groups={

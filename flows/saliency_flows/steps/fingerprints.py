@@ -48,7 +48,8 @@ def as_read(pairs: Sequence[Pair], cluster: Cluster) -> list[list[str | None]]:
 
 def _labels(pair: Pair) -> list[str]:
     """Nothing by default, so that steps finished before there were labels stay finished."""
-    return [json.dumps(pair.labels)] if pair.labels else []
+    named = [json.dumps(pair.labels.named)] if pair.labels else []
+    return named + ["graded"] * (pair.labels.reading == "graded")
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,10 @@ def plan_tests(plan: Experiment, training: Training | None, done: DoneSteps) -> 
     folder = urls.join(plan.out, "models", training.model) if training else str(plan.model)
     notes = [note for note in (training.leaks, training.verdict) if note] if training else []
     model_id = load_model(folder, "cpu").id
-    listed = [[name, as_listed(x.pairs), x.without_image] for name, x in plan.tests.items()]
+    listed = [
+        [name, as_listed(x.pairs), x.without_image, x.pairs[0].labels.reading]
+        for name, x in plan.tests.items()
+    ]
     inputs = fingerprint(model_id, notes, listed)
     if done.has("test", inputs) and (recalled := _recall(plan)):
         say("Nothing has changed since the last test.")

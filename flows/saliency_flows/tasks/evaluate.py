@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from saliency_core.metrics.totals import Totals
 from saliency_core.reports.evaluation import Group
 from saliency_core.reports.evaluation_report import example_pictures
 from saliency_core.reports.evaluation_sources import SOURCES
-from saliency_core.reports.score_rows import Row, named_scores, score_row
+from saliency_core.reports.score_rows import Row, mask_columns, named_scores, score_row
 from saliency_core.reports.stored_scores import commit_rows
 from saliency_flows.cluster.jobs import Job, Work
 
@@ -41,14 +41,21 @@ class Wanted(NamedTuple):
     """To show beside the map."""
 
 
-class Fetched(NamedTuple):
+@dataclass(frozen=True)
+class Fetched:
     wanted: Wanted
     image: Content
     mask: Content
     digest: str
 
+    @cached_property
     def unchanged(self) -> Row | None:
-        return next((row for row in self.wanted.earlier if row["digest"] == self.digest), None)
+        """An earlier row of the same files, provided that the mask is still read as it was."""
+        if same := [row for row in self.wanted.earlier if row["digest"] == self.digest]:
+            with suppress(PictureError):
+                now = mask_columns(self.decode_mask())
+                return next((x | now for x in same if x["mask_digest"] == now["mask_digest"]), None)
+        return None
 
     def decode_mask(self) -> Mask:
         pair = self.wanted.pair
@@ -99,7 +106,7 @@ class Scorer:
         for item, outcome in outcomes:
             if isinstance(outcome, PictureError):
                 scored.failures.append((item.wanted.pair.name, str(outcome)))
-            elif row := outcome or item.unchanged():
+            elif row := outcome or item.unchanged:
                 scored.rows.append(
                     row | {"signature": item.wanted.signature, "digest": item.digest}
                 )
@@ -125,7 +132,7 @@ class ScoreMapsJob(Job[list[Wanted], Scored]):
         return self.scorer.commit((x, self._outcome(x, work)) for x in self.scorer.read(shard))
 
     def _outcome(self, item: Fetched, work: Work) -> Row | PictureError | None:
-        if item.unchanged():
+        if item.unchanged:
             return None
         pair = item.wanted.pair
         try:

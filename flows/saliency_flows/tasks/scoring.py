@@ -29,7 +29,7 @@ class ScoreModelJob(ModelJob[list[Wanted], Scored, Fetched, Row]):
         return item.wanted.pair.name
 
     def photo(self, item: Fetched) -> Photo | None:
-        return None if item.unchanged() else item.image.decode()
+        return None if item.unchanged else item.image.decode()
 
     def companion(self, item: Fetched) -> bytes | None:
         return item.image.companion
