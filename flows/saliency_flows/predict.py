@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -14,7 +13,7 @@ from saliency_core.inputs.entries import Entry
 from saliency_core.io import files, urls
 from saliency_core.io.lease import Lease, Permit
 from saliency_core.io.status import RunStatus, planning, repeating, reporting
-from saliency_core.ledger.corrections import corrections_folder
+from saliency_core.ledger.corrections import NONE, folders_of
 from saliency_core.ledger.database import Database
 from saliency_core.ledger.kept import Packing
 from saliency_core.ledger.ledger import Ledger
@@ -25,12 +24,12 @@ from saliency_core.ledger.listings import (
     remove_partials,
 )
 from saliency_core.ledger.locating import Locator, listed_urls
-from saliency_core.ledger.origins import Source
+from saliency_core.ledger.origins import History, Source
 from saliency_core.ledger.pieces import pieces_folder
 from saliency_core.ledger.planning import OnModelChange, Plan, Request
 from saliency_core.ledger.publishing import Bucket, Publisher, sealed_fingerprint, stored_buckets
 from saliency_core.models.base import Model
-from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.models.loading import load_model
 from saliency_core.models.shipped import SHIPPED
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.where import check_options
@@ -43,6 +42,7 @@ from saliency_flows.parameters import HERE, Compute, Location, in_form
 from saliency_flows.steps.estimate import Estimate, estimate
 from saliency_flows.steps.inputs import Images, Inputs
 from saliency_flows.steps.predicting import Predicting
+from saliency_flows.steps.remembered import corrections_for, model_for
 from saliency_flows.steps.summary import RunSummary
 from saliency_flows.tasks.counts import KEPT_FAILURES, Counts
 from saliency_flows.tasks.packing import PackJob
@@ -62,6 +62,12 @@ class PredictSummary(RunSummary):
     """Those of `absent` whose outputs were deleted."""
     asked_to_prune: bool = field(default=False, repr=False)
     limit: int | None = None
+    pictures_replaced: int = 0
+    pictures_deleted: int = 0
+    """Both count the loose pictures of earlier runs."""
+    archives_replaced: int = 0
+    archives_deleted: int = 0
+    """Both count the output tars and Parquet files of earlier runs."""
     estimate: Estimate | None = None
     """What a dry run found. All else is then empty."""
 
@@ -69,6 +75,12 @@ class PredictSummary(RunSummary):
         if self.estimate:
             return self.estimate.describe()
         text = super().describe()
+        for what, replaced, deleted in (
+            ("pictures", self.pictures_replaced, self.pictures_deleted),
+            ("archives of pictures", self.archives_replaced, self.archives_deleted),
+        ):
+            if replaced or deleted:
+                text += f"\nExisting {what}: {replaced:,} replaced, {deleted:,} deleted."
         if self.limit and self.computed + self.rendered + self.failed >= self.limit:
             text += f"\nThe limit of {self.limit:,} was reached. A run without it does the rest."
         if self.absent:
@@ -88,7 +100,7 @@ def predict(
     images: Annotated[Images, in_form(str | list[str])],
     out: Location,
     *,
-    model: Location = "default",
+    model: Location | None = None,
     options: OutputOptions | None = None,
     on_model_change: OnModelChange = "refuse",
     prune: bool = False,
@@ -105,21 +117,28 @@ def predict(
     Args:
         images: A photo, a folder, a glob, a list file, tars or Parquet files; or a list of paths.
         out: The folder or URL to write to.
-        model: A shipped model's name, or a trained model's folder.
+        model: A shipped model's name, or a model's folder. By default the last run's, or default.
         options: Which pictures to write, and how.
         on_model_change: What to do with results that another model left in the folder.
         prune: Delete the outputs of photos that have left the corpus.
         replace: Let this corpus take the place of another one in the folder.
-        corrections: A folder of masks that take the model's place.
+        corrections: Masks or COCO JSON that take the model's place. By default the last run's.
         root: The folder from which a list's paths start.
         limit: Do only this many photos, spread over the corpus.
         dry_run: Say what a run would do and cost, and write nothing.
         report: The name of the report in the folder.
     """
     started, out, options = time.monotonic(), urls.absolute(out), options or OutputOptions()
-    masks = None if corrections is None else os.fspath(corrections)
-    asked = Request(Source(), "", options, None, on_model_change, prune, replace, masks, limit)
-    order = check(images, root, out, model, asked, report, cluster)
+    asked = Request(
+        Source(),
+        "",
+        options,
+        on_model_change=on_model_change,
+        prune=prune,
+        replace=replace,
+        limit=limit,
+    )
+    order = check(images, root, out, model, corrections, asked, report, cluster)
     if dry_run:
         return PredictSummary(model_id=order.method.id, estimate=try_out(order, out, cluster))
     with Lease(out) as lease, ExitStack() as scratch:
@@ -138,6 +157,7 @@ def predict(
         pruned=work.steps.plan.pruned,
         asked_to_prune=prune,
         limit=limit,
+        **(work.steps.counts.overwritten + work.steps.plan.overwritten),
     )
 
 
@@ -158,11 +178,7 @@ class _Order(NamedTuple):
         entries = self.inputs.entries(self.method.companion)
         if (masks := self.request.corrections) is None:
             return entries
-        copies = urls.join(urls.parent(masks), "images") if masks.endswith("/masks") else masks
-        root = urls.join(self.inputs.source.root, "")
-        beside = urls.join(urls.parent(masks), "") != root
-        folders = (urls.join(x, "") for x in (masks, copies if beside else masks))
-        left_out = tuple(x for x in folders if x.startswith(root) and x != root)
+        left_out = tuple(folders_of(masks, self.inputs.source.root))
         return (entry for entry in entries if not entry.url.startswith(left_out))
 
     def jobs(self, permit: Permit, made: Plan) -> tuple[PhotosJob, SamplesJob]:
@@ -203,7 +219,8 @@ def check(
     images: Images,
     root: urls.Location | None,
     out: str,
-    model: urls.Location,
+    model: urls.Location | None,
+    corrections: urls.Location | None,
     asked: Request,
     report: str,
     cluster: Cluster,
@@ -213,14 +230,20 @@ def check(
         raise UsageError(f"on_model_change is refuse, keep or redo, not {policy}.")
     if asked.limit is not None and asked.limit < 1:
         raise UsageError("The limit must be at least 1.")
-    reference = resolve_model(model)
-    masks = None if asked.corrections is None else corrections_folder(asked.corrections, out)
+    history = History.read(out)
+    reference, masks = model_for(model, history, out), corrections_for(corrections, history, out)
     inputs = Inputs(images, out, cluster.spread, None if root is None else urls.absolute(root))
     method = load_model(reference, "cpu")
     check_options(asked.options, method.id)
     shipped = reference if reference in SHIPPED else None
     request = dataclasses.replace(
-        asked, source=inputs.source, model=method.id, shipped_name=shipped, corrections=masks
+        asked,
+        source=inputs.source,
+        model=method.id,
+        model_reference=reference,
+        shipped_name=shipped,
+        corrections=masks,
+        forgets_corrections=corrections == NONE,
     )
     buckets, reported = stored_buckets(out), sealed_fingerprint(urls.join(out, report))
     return _Order(inputs, reference, method, request, report, reported, buckets)

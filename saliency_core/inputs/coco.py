@@ -23,16 +23,18 @@ def looks_like_coco(file: Entry) -> bool:
     return bool(file.size and _KEYS.search(files.read_range(file.url, 0, min(file.size, 1 << 16))))
 
 
-def coco_samples(file: Entry, field: str | None) -> Iterator[Stored]:
+def coco_samples(file: Entry, field: str | None, with_photos: bool = True) -> Iterator[Stored]:
     """A photo with no annotation has no mask: tools export those that nobody has labelled too."""
     try:
-        yield from _samples(file, json.loads(files.read_bytes(file.url)), field)
+        yield from _samples(file, json.loads(files.read_bytes(file.url)), field, with_photos)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else urls.describe(error)
         raise UsageError(f"{urls.display(file.url)} is not whole COCO JSON: {cause}.") from None
 
 
-def _samples(file: Entry, export: dict[str, Any], field: str | None) -> Iterator[Stored]:
+def _samples(
+    file: Entry, export: dict[str, Any], field: str | None, with_photos: bool
+) -> Iterator[Stored]:
     by_image: dict[str, list[dict[str, Any]]] = {}
     for annotation in export["annotations"]:
         by_image.setdefault(str(annotation["image_id"]), []).append(annotation)
@@ -42,14 +44,14 @@ def _samples(file: Entry, export: dict[str, Any], field: str | None) -> Iterator
             "or masks."
         )
     categories = {each["id"]: str(each["name"]) for each in export.get("categories", ())}
-    photos = _Photos(file)
+    photos = _Photos(file) if with_photos else None
     for image in export["images"]:
         path = image["file_name"].replace("\\", "/")
         leaves = path.startswith(("/", "../")) or ":" in path
         name = _PHOTO_FOLDER.sub("", contained(path.rpartition("/")[2] if leaves else path))
         key, annotations = split_suffix(name)[0], by_image.get(str(image["id"]), [])
         pictures: dict[Role, Entry] = {}
-        if photo := photos.find(contained(path)):
+        if photos and (photo := photos.find(contained(path))):
             pictures["photo"] = photo._replace(name=name)
         if annotations:
             text = as_outlines(int(image["width"]), int(image["height"]), annotations)
@@ -82,6 +84,6 @@ class _Photos:
         if found[1:] and fit(found[0]) == fit(found[1]):
             raise UsageError(
                 f"Both {found[0].name} and {found[1].name} could be the photo {path}: "
-                "give its folder with --images, and the JSON file with --masks."
+                "move one of them away, or make its file_name longer."
             )
         return found[0] if found else None

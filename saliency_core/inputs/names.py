@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 
 OUTPUT_FOLDERS = {
     "map": "maps",
@@ -79,6 +80,11 @@ def printable(name: str) -> str:
     if name.isascii():
         return name
     return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only in case, or in how their accents are stored."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def contained(name: str) -> str:

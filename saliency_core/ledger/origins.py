@@ -46,6 +46,9 @@ class History:
     """For each model's id, the shipped name by which it was asked for."""
     roots: dict[str, str] = field(default_factory=dict)
     """Each origin's folder, without its secrets, so that `review` can find the photos."""
+    model: str | None = None
+    """The name or the folder of the last run's model."""
+    corrections: str | None = None
 
     @classmethod
     def read(cls, out: str) -> "History":
@@ -54,6 +57,12 @@ class History:
     def save(self, out: str) -> None:
         if self != History.read(out):
             write_document(state_url(out, "history.json"), **vars(self))
+
+    @property
+    def last_model(self) -> str | None:
+        """Releases up to 0.2.0 noted only the names of shipped models."""
+        names = set(self.shipped.values())
+        return self.model or (names.pop() if len(names) == 1 else None)
 
     def origins(self, source: Source) -> list[str]:
         return [source.origin, *(old for old, new in self.moves.items() if new == source.origin)]

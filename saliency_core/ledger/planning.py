@@ -1,5 +1,6 @@
 """Which inputs `predict` must work on: the listing, less what the ledger shows to be done."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -13,10 +14,10 @@ from saliency_core.inputs.entries import Entry
 from saliency_core.io import files, urls
 from saliency_core.io.batches import batched, overlapped
 from saliency_core.io.lease import Lease
-from saliency_core.ledger.corrections import list_corrections
+from saliency_core.ledger.corrections import match_corrections
 from saliency_core.ledger.kept import BLOCK_OF, list_blocks
 from saliency_core.ledger.ledger import Ledger
-from saliency_core.ledger.listings import ARCHIVE, SUFFIX
+from saliency_core.ledger.listings import SUFFIX
 from saliency_core.ledger.migration import SHIPPED_IN_FORMAT_1
 from saliency_core.ledger.origins import History, Source, belongs, recognise
 from saliency_core.ledger.records import ROWS_FOLDER, Record, Shard, entry_of, from_row, pack
@@ -44,6 +45,10 @@ class Request:
     prune: bool = False
     replace: bool = False
     corrections: str | None = None
+    """A folder of masks or a COCO JSON file."""
+    forgets_corrections: bool = False
+    model_reference: str = ""
+    """The model's name or folder, for later runs that name none."""
     limit: int | None = None
 
 
@@ -76,17 +81,26 @@ class Plan:
         """What the user should be told."""
         self._ledger, self._db, self._request = ledger, ledger.db, request
         self._history = History.read(ledger.out)
+        self._inputs = "SELECT input AS name, stem FROM records"
         self._match()
         keep = self._keeps_other_models()
+        self._protect_corrections()
         if not request.replace:
             recognise(self._db, request.source, self._history, ledger.out)
+        self.overwritten: Counter[str] = Counter()
+        """The outputs that pruning deleted, counted as `ShardWriter` counts them."""
         self.pruned = self._prune(lease) if request.prune else 0
-        self._history.roots[request.source.origin] = urls.display(request.source.root)
-        if lease:
-            self._history.save(ledger.out)
         self.absent = self._db.one("SELECT count(*) FROM matched WHERE entry IS NULL AND made")
         """Inputs of earlier runs that are not in the corpus now, pruned or not."""
+        if self._db.one("SELECT count(*) FROM matched WHERE record IS NULL"):
+            self._name_new_inputs()
+            self._inputs += " UNION ALL SELECT name, stem FROM named"
         self._has_given = self._find_given()
+        self._history.roots[request.source.origin] = urls.display(request.source.root)
+        self._history.model = urls.display(request.model_reference)
+        self._history.corrections = request.corrections and urls.display(request.corrections)
+        if lease:
+            self._history.save(ledger.out)
         self._find_pending(keep)
         self._note_unused_corrections()
 
@@ -106,8 +120,8 @@ class Plan:
         order = (
             f"if(place <= {min(most, LIMITED_TARS)}, size, NULL), place" if share.tars else "name"
         )
-        sample = f"""SELECT *, row_number() OVER (ORDER BY tried, hash(name)) AS place
-            FROM (FROM ({everything}) ORDER BY tried, hash(name) LIMIT {most})"""
+        sample = f"""SELECT *, row_number() OVER (ORDER BY tried, md5_number(name)) AS place
+            FROM (FROM ({everything}) ORDER BY tried, md5_number(name) LIMIT {most})"""
         self._pending[share] = [self._db.export(f"FROM ({sample}) ORDER BY {order}")]
 
     def shards(self, tars: bool, size: int, kept: bool = False) -> Iterator[Shard]:
@@ -185,6 +199,18 @@ class Plan:
             )
         return True
 
+    def _protect_corrections(self) -> None:
+        """Release 0.2.0 did not note where its corrections lay."""
+        request = self._request
+        if request.corrections or request.forgets_corrections or self._history.model:
+            return
+        if count := self._db.one("SELECT count(*) FROM records WHERE given LIKE 'c%'"):
+            raise UsageError(
+                f"{urls.display(self._ledger.out)} holds {count:,} corrected input(s), and does "
+                "not know where their corrections are. Give --corrections with their folder, or "
+                "--corrections none to go back to the model's masks."
+            )
+
     def _prune(self, lease: Lease | None) -> int:
         db, out = self._db, self._ledger.out
         if gaps := db.run("SELECT name FROM listed WHERE problem <> '' ORDER BY name LIMIT 1"):
@@ -210,7 +236,8 @@ class Plan:
             gone = db.rows(f"FROM records SEMI JOIN absent USING (id) WHERE {ours}", **values)
             for batch in batched(map(from_row, gone), 2000):
                 lease.confirm()
-                list(overlapped(lambda old: remove_outputs(out, old.outputs), batch, out))
+                for gone_now in overlapped(lambda x: remove_outputs(out, x.outputs), batch, out):
+                    self.overwritten += gone_now
                 for folder in {path.rpartition("/")[0] for old in batch for path in old.outputs}:
                     files.remove_empty(urls.join(out, folder), up_to=out)
                 pruned += sum(bool(old.digest) for old in batch)
@@ -223,35 +250,27 @@ class Plan:
         """Note the records that were made with other corrections, or of other samples."""
         db = self._db
         db.run("CREATE TABLE IF NOT EXISTS chosen (name VARCHAR, samples VARCHAR[], given VARCHAR)")
-        has_given = list_corrections(db, self._request.corrections) + db.one(
-            "SELECT count(*) FROM chosen"
-        )
+        has_given = match_corrections(db, self._request.corrections, self._inputs)
+        has_given += db.one("SELECT count(*) FROM chosen")
         records = "SELECT id, input AS name, stem, given, limited FROM records"
         records = (
             _with_given(records) if has_given else f"SELECT *, '' AS now_given FROM ({records})"
         )
         db.run(
-            f"""CREATE TABLE outdated AS SELECT id, given FROM ({records})
+            f"""CREATE TABLE outdated AS SELECT id, given, now_given FROM ({records})
             WHERE limited > 0 OR coalesce(given, '') <> now_given"""
         )
         return bool(has_given)
 
     def _note_unused_corrections(self) -> None:
         db = self._db
-        if not self._request.corrections:
-            dropped = "outdated ANTI JOIN absent USING (id) WHERE given LIKE 'c%'"
-            if count := db.one(f"SELECT count(*) FROM {dropped}"):
-                self.notes.append(
-                    f"Without --corrections, the model's masks return in {count:,} input(s)."
-                )
-            return
-        inputs = "SELECT stem, input AS name FROM records ANTI JOIN absent USING (id)"
-        if db.one("SELECT count(*) FROM matched WHERE record IS NULL"):
-            inputs += " UNION ALL SELECT stem, name FROM named"
+        dropped = """outdated ANTI JOIN absent USING (id)
+            WHERE given LIKE 'c%' AND now_given NOT LIKE 'c%'"""
+        if count := db.one(f"SELECT count(*) FROM {dropped}"):
+            self.notes.append(f"{count:,} input(s) lose their corrections to the model's masks.")
         count, example = db.one(
-            f"""SELECT count(DISTINCT name), min(name) FROM masks WHERE name NOT IN (
-                SELECT masks.name FROM masks JOIN ({inputs}) i ON i.stem = masks.stem
-                    AND (key <> '') = regexp_matches(i.name, '{ARCHIVE}'))"""
+            """SELECT count(DISTINCT name), min(name) FROM masks
+            WHERE name NOT IN (SELECT mask.name FROM owned)"""
         )
         if count:
             self.notes.append(
@@ -284,8 +303,6 @@ class Plan:
                 sum(if(has_error, 0, succeeded)), sum(failed), coalesce(sum(crashes), 0)
             FROM decided GROUP BY ALL ORDER BY ALL"""
         )
-        if any(is_new for _, _, is_new, *_ in groups):
-            self._name_new_inputs()
         if any(pending and not is_new for pending, _, is_new, *_ in groups):
             self._add_known_inputs()
         for pending, tars, is_new, *workload, done, failed, crashes in groups:
@@ -350,6 +367,5 @@ _KNOWN = f"""SELECT {_ENTRY}, reusable, reusable OR error <> '' AS tried, false 
 def _with_given(inputs: str) -> str:
     """From rows with a name and a stem: the same, with their corrections and chosen samples."""
     return f"""SELECT i.*, masks, samples, concat(c.given, s.given) AS now_given FROM ({inputs}) i
-        LEFT JOIN corrections c
-            ON c.stem = i.stem AND c.is_tar = regexp_matches(i.name, '{ARCHIVE}')
+        LEFT JOIN corrections c ON c.name = i.name
         LEFT JOIN chosen s ON s.name = i.name"""

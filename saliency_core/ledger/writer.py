@@ -3,12 +3,14 @@
 The claim holds the outputs' hashes, so that they are known as ours even if the worker dies.
 """
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import IO
 
 from saliency_core.errors import PictureError
+from saliency_core.inputs.names import OUTPUT_FOLDERS, is_archive
 from saliency_core.io import files, urls
 from saliency_core.io.batches import overlapped
 from saliency_core.io.digests import digest_of, digest_of_stream
@@ -37,6 +39,13 @@ class ShardWriter:
         self._permit, self._out = permit, permit.folder
         self._tag = shard_id[:12]
         self._parts: list[str] = []
+        self._replaced: set[str] = set()
+        self._deleted: Counter[str] = Counter()
+
+    @property
+    def overwritten(self) -> Counter[str]:
+        """How many outputs of earlier runs were replaced or deleted, as the summary names them."""
+        return _counted(self._replaced, "replaced") + self._deleted
 
     def write(self, batch: list[tuple[Pending, dict[str, bytes]]]) -> list[Outputs | PictureError]:
         """Write each input's files, or none of them if something is in the way of one."""
@@ -51,6 +60,7 @@ class ShardWriter:
                     if pending.vacant or self.needs(pending, path, new)
                 ]
             except PictureError as error:
+                self._replaced.difference_update(digests[index])
                 return error
 
         def put(index: int) -> Outputs | PictureError:
@@ -89,6 +99,8 @@ class ShardWriter:
         found = inspect(urls.join(self._out, path), pending.record.outputs.get(path, ()))
         if found and found.content and found.content == new:
             return False
+        if found and found.ours and new:
+            self._replaced.add(path)
         if not found or found.ours or found.content in self._other_attempts.get(path, ()):
             return True
         raise PictureError(f"{IN_THE_WAY}: {path} is not as we wrote it, and was left alone.")
@@ -96,7 +108,7 @@ class ShardWriter:
     def remove(self, outputs: Outputs) -> None:
         if outputs:
             self._permit.confirm()
-            remove_outputs(self._out, outputs)
+            self._deleted += remove_outputs(self._out, outputs)
 
     def commit(self, records: list[Record], spent: tuple[str, ...] = ()) -> Commit:
         if not records:
@@ -136,9 +148,17 @@ class ShardWriter:
         return claimed
 
 
-def remove_outputs(out: str, outputs: Outputs) -> None:
-    """Delete those of the files that are still as we wrote them."""
+def remove_outputs(out: str, outputs: Outputs) -> Counter[str]:
+    """Delete those of the files that are still as we wrote them, and count them."""
+    deleted = []
     for path, digests in outputs.items():
         found = inspect(url := urls.join(out, path), digests)
         if found and found.ours:
             files.remove(url)
+            deleted.append(path)
+    return _counted(deleted, "deleted")
+
+
+def _counted(paths: Iterable[str], fate: str) -> Counter[str]:
+    shown = (path for path in paths if path.partition("/")[0] in OUTPUT_FOLDERS.values())
+    return Counter(f"{'archives' if is_archive(x) else 'pictures'}_{fate}" for x in shown)

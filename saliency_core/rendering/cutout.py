@@ -2,6 +2,7 @@
 
 import io
 from functools import lru_cache
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -13,25 +14,28 @@ from saliency_core.rendering.foreground import EdgeColours
 from saliency_core.rendering.matte import matte_of
 from saliency_core.rendering.soft_edge import soft_edge
 
+Edge = Literal["soft", "matte", "given"]
+"""Where the opacity comes from: the map's slope, a solved matte, or the map as it is."""
+
 
 def cut_out(
     pixels: np.ndarray,
     saliency: np.ndarray,
     own_alpha: np.ndarray | None,
     ground: Colour = WHITE,
-    matte: bool = False,
+    edge: Edge = "soft",
 ) -> LazyRows:
     """RGBA, with zeros wherever it is fully transparent.
 
     `own_alpha` is the photo file's, by which `pixels` were laid over `ground`.
     """
-    if matte:
+    if edge == "matte":
         saliency = matte_of(pixels, saliency)
-    edge = EdgeColours(pixels, saliency, own_alpha)
+    edge_colours = EdgeColours(pixels, saliency, own_alpha)
 
     def compute(rows: slice) -> np.ndarray:
         alpha, near = soft_edge(saliency, rows)
-        if matte:
+        if edge != "soft":
             alpha = saliency[rows].copy()
             near = (alpha > 0) & (near | (alpha < 255))
         colours = cv2.cvtColor(pixels[rows], cv2.COLOR_RGB2RGBA)
@@ -42,7 +46,7 @@ def cut_out(
         colours[..., 3] = alpha
         ys, xs = np.divmod(np.flatnonzero(near), near.shape[1])
         if len(ys):
-            colours[ys, xs, :3] = edge.unmixed(colours[ys, xs], ys + rows.start, xs)
+            colours[ys, xs, :3] = edge_colours.unmixed(colours[ys, xs], ys + rows.start, xs)
         return cv2.copyTo(colours, alpha, np.zeros_like(colours))
 
     return LazyRows((*saliency.shape, 4), compute)

@@ -1,19 +1,14 @@
-"""Predictions that need no model: one that was kept as bytes, or a mask that a person corrected."""
+"""A prediction as the bytes that are kept, from which it is restored without the model."""
 
 import struct
 import zlib
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from saliency_core.errors import PictureError
-from saliency_core.inputs.masks import decode_mask
 from saliency_core.inputs.photos import Padding, Photo
-from saliency_core.inputs.strips import LazyRows
 from saliency_core.models.base import Prediction
 from saliency_core.models.compact import CompactMap
-from saliency_core.rendering.sizing import fitted
 
 _VERSION = 1
 _HEAD = struct.Struct("<BIIBBdd4I")
@@ -64,17 +59,3 @@ def with_checksum(data: bytes) -> bytes:
 def checked(data: bytes) -> bytes:
     """What `with_checksum` was given, or nothing."""
     return data[:-4] if with_checksum(data[:-4]) == data else b""
-
-
-def corrected(photo: Photo, mask_file: bytes) -> Restored:
-    """The mask may have been written with `--max-size`. Raises PictureError."""
-    left, top, right, bottom = photo.padding
-    height, width = photo.pixels.shape[:2]
-    size = left + width + right, top + height + bottom
-    mask = decode_mask(mask_file)
-    if (found := (mask.shape[1], mask.shape[0])) != size:
-        if max(found) > max(size) or np.abs(np.subtract(fitted(size, max(found)), found)).max() > 1:
-            raise PictureError("it is {}×{}, and the photo is {}×{}.".format(*found, *size))
-        mask = cv2.resize(mask * np.uint8(255), size) > 127
-    mask = mask[top : top + height, left : left + width]
-    return Restored(LazyRows(mask.shape, lambda rows: mask[rows].astype(np.float32)), 1.0)

@@ -84,12 +84,13 @@ def _copy(row: Row, place: Located, dataset: str) -> None:
 
 
 def _mask(photo: Photo, place: Located) -> np.ndarray:
+    """The opacity of the model's cut-out, so that approving it changes nothing."""
     height, width = photo.pixels.shape[:2]
     if prediction := kept.from_bytes(place.kept):
         left, top, right, bottom = padding = prediction.padding
         photo = Photo(photo.pixels[top : height - bottom, left : width - right], padding=padding)
         renderer = Renderer(photo, prediction.for_photo(photo), OutputOptions())
-        return whole(renderer.picture("mask", None))
+        return np.ascontiguousarray(whole(renderer.picture("cutout", None))[..., 3])
     if url := place.pictures.get("mask") or place.pictures.get("map"):
         return binarise(cv2.resize(decode_photo(read_picture(url)).pixels[..., 0], (width, height)))
-    raise PictureError("No mask: its prediction was not kept. Run predict with --save mask.")
+    raise PictureError("No mask: its prediction was not kept. Predict it again first.")

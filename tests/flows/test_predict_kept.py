@@ -231,10 +231,6 @@ def test_reviewed_masks_take_the_models_place(run, corpus, out, assert_fresh):
     assert len(first.copied) == 2
     assert (dataset / "images/p/b.jpg").read_bytes() == photo(31)
     assert (dataset / "images/z/c.jpg").read_bytes() == photo(22)
-    assert (dataset / "masks/001.png").read_bytes() == outputs(out)["masks/001.png"]
-    assert (dataset / "masks/t/a.png").read_bytes() == members_of(outputs(out)["tars/t.tar"])[
-        "a.mask.png"
-    ]
 
     shutil.rmtree(dataset / "masks")
     mask = np.zeros((96, 120), np.uint8)
@@ -262,7 +258,7 @@ def test_reviewed_masks_take_the_models_place(run, corpus, out, assert_fresh):
     assert_fresh(**options)
     shutil.rmtree(dataset)
     with no_model():
-        run(save="mask")
+        run(save="mask", corrections="none")
     assert rows(out) == model_rows
     with pytest.raises(UsageError, match="writes into"):
         run(corrections=out)

@@ -69,7 +69,7 @@ def test_the_solver_finds_the_minimum_of_the_papers_cost(place, height, width):
 @pytest.mark.parametrize("side", [400, 1600])
 def test_hairs_that_the_map_runs_together_get_their_alpha_and_their_colour(side):
     pixels, alpha, saliency = furry(side)
-    plain, ours = (whole(cut_out(pixels, saliency, None, matte=x)) for x in (False, True))
+    plain, ours = (whole(cut_out(pixels, saliency, None, edge=x)) for x in ("soft", "matte"))
     before, after = (cv2.norm(x[..., 3], alpha, cv2.NORM_L1) for x in (plain, ours))
     assert after < before / 3
     thin = (ours[..., 3] > 60) & (ours[..., 3] < 200)

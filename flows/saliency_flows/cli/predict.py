@@ -34,8 +34,12 @@ def command(
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder or URL to write to.")],
     model: Annotated[
-        str, typer.Option(metavar="NAME|PATH", help="fast, default, large, hs, or a trained model.")
-    ] = "default",
+        str | None,
+        typer.Option(
+            metavar="NAME|PATH",
+            help="fast, default, large, hs, or a trained model. By default, the one DIR last used.",
+        ),
+    ] = None,
     save: Annotated[
         list[str] | None,
         _picture(
@@ -85,7 +89,11 @@ def command(
         float, _picture("0-1", "Write no pictures where the model is less sure.")
     ] = 0,
     corrections: Annotated[
-        str | None, _picture("DIR", "Masks that take the model's place, as review lays them out.")
+        str | None,
+        _picture(
+            "DIR|FILE.json|none",
+            "Masks or COCO JSON that take the model's place. Later runs use them too, until none.",
+        ),
     ] = None,
     root: Annotated[
         str | None,

@@ -16,6 +16,7 @@ from saliency_core.inputs.pairs import Pairing, find_pairs, with_companions
 from saliency_core.inputs.sources import find_corpus
 from saliency_core.io import urls
 from saliency_core.io.settings import Settings, load_toml, validate
+from saliency_core.ledger.corrections import NONE
 from saliency_core.models.extraction import segmenter_of
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.models.shipped import SHIPPED
@@ -196,7 +197,9 @@ def load_experiment(
         companion = load_model(pinned, "cpu").companion
     if predict:
         places = predict.model_dump(include={"images", "corrections", "root"}, exclude_none=True)
-        predict = predict.model_copy(update={key: located(x) for key, x in places.items()})
+        predict = predict.model_copy(
+            update={key: located(x, [NONE] * (key == "corrections")) for key, x in places.items()}
+        )
         next(find_corpus(predict.images, out).entries(out))
     validation = train.validation if train else None
     test_sets = {name: placed(dataset) for name, dataset in settings.test.items()}

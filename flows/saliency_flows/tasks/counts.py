@@ -1,5 +1,6 @@
 """What a worker tells the driver of a shard's photos."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -18,6 +19,7 @@ class Counts:
     known_failed: int = 0
     failures: list[tuple[bool, str, str]] = field(default_factory=list)
     """Whether each failed in an earlier run too, its name and its cause."""
+    overwritten: Counter[str] = field(default_factory=Counter)
 
     def fail(self, name: str, cause: str, known: bool) -> None:
         self.failed += 1

@@ -24,6 +24,7 @@ from saliency_core.ledger.records import Outputs, Pending, Record, Shard, combin
 from saliency_core.ledger.writer import ShardWriter
 from saliency_core.models.base import Prediction
 from saliency_core.rendering import kept
+from saliency_core.rendering.corrections import corrected
 from saliency_core.rendering.naming import asked_folders
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.pictures import render_photo
@@ -106,7 +107,7 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
             try:
                 if correction.problem:
                     raise PictureError(correction.problem)
-                return kept.corrected(photo, correction.data)
+                return corrected(photo, correction.data)
             except PictureError as error:
                 raise PictureError(f"Wrong correction: {error}") from None
         found = kept.from_bytes(data)
@@ -177,7 +178,7 @@ def kept_is_true(pending: Pending, digest: str | None) -> bool:
 
 def finished(writer: ShardWriter, changes: list[Change], spent: tuple[str, ...] = ()) -> Finished:
     """Commit a shard."""
-    counts = Counts()
+    counts = Counts(overwritten=writer.overwritten)
     for old, new, computed, rendered in changes:
         counts.done += 0 if new.error else new.succeeded
         counts.computed += computed

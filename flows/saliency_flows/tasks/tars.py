@@ -14,6 +14,7 @@ from saliency_core.inputs.tar_index import Group
 from saliency_core.inputs.tars import ReadRange, Sample, range_reader
 from saliency_core.io import urls
 from saliency_core.io.digests import digest_of
+from saliency_core.ledger.corrections import by_sample_key
 from saliency_core.ledger.kept import Span, read_spans, sample_key, sample_spans
 from saliency_core.ledger.pieces import Piece, pieces_folder, stored_pieces, write_piece
 from saliency_core.ledger.planning import RELEASE
@@ -206,6 +207,8 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
             if pending.samples is None or not pending.samples.isdisjoint(names):
                 spans = {x: kept[key] for x in names if (key := sample_key(number, x)) in kept}
                 chosen.append(Chosen(number, group, spans))
+        members = (member.name for group in groups for member in group.members)
+        pending = pending._replace(corrections=by_sample_key(pending.corrections, members))
         return Tar(pending, digest, damage, compressed, worker if copy else "", len(chosen)), chosen
 
 
