@@ -11,13 +11,13 @@ run: export SALIENCY_OUT := $(value OUT)
 run: .venv/installed | runs/samples
 	$(BIN)/saliency predict "$$SALIENCY_IMAGES" --out "$$SALIENCY_OUT" --save map,cutout
 
-test: .venv/installed
+test: .venv/tools
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-cuda: .venv/installed
+test-cuda: .venv/tools
 	$(BIN)/pytest --noconftest tests/cuda
 
-lint: .venv/installed
+lint: .venv/tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -28,5 +28,9 @@ runs/samples: | .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || python3 -m venv .venv
+	$(BIN)/pip install --editable .
+	touch $@
+
+.venv/tools: .venv/installed
 	$(BIN)/pip install --editable '.[dev]'
 	touch $@

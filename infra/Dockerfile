@@ -26,6 +26,9 @@ RUN pip install /source
 USER saliency
 
 FROM base AS cpu
-RUN pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu \
-    && pip install /source
+# PyTorch comes in the range that the package states. Outside it, pip would swap in the CUDA build.
+RUN grep -oE '"torch(vision)?[<>=][^"]*"' /source/pyproject.toml | tr -d '"' >/tmp/torch.txt \
+    && pip install --requirement /tmp/torch.txt --index-url https://download.pytorch.org/whl/cpu \
+    && pip freeze | grep -E '^torch(vision)?==' >/tmp/torch.txt \
+    && pip install --constraint /tmp/torch.txt /source
 USER saliency

@@ -1,9 +1,8 @@
 """What `saliency predict` gives, for photos that a program already holds."""
 
 import os
-import threading
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ from saliency_core.errors import PictureError, UsageError
 from saliency_core.inputs.photos import AnyPhoto, as_photo
 from saliency_core.inputs.strips import whole
 from saliency_core.models.base import Model
-from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.models.loading import cached_model, resolve_model, stored_id
 from saliency_core.rendering.naming import field_name, field_names
 from saliency_core.rendering.options import KINDS, Kind, OutputOptions, output_options
 from saliency_core.rendering.pictures import Renderer
@@ -23,7 +22,13 @@ from saliency_core.rendering.where import check_options
 AnyModel = Model | str | os.PathLike[str]
 
 _COLUMNS = [SCHEMA.field("status"), SCHEMA.field("error"), *MEASUREMENTS]
-_loading = threading.Lock()
+
+
+class _Stored(NamedTuple):
+    """A model by its place and its id, since its folder may be trained again."""
+
+    reference: str
+    id: str | None
 
 
 class Detection:
@@ -81,7 +86,7 @@ def detect(
     # Any picture can be asked for later, but JPEG holds no cut-out without a background.
     plain = options.keys().isdisjoint(("background", "trim")) and "format" in options
     chosen = output_options(**{"save": "crop" if plain else "cutout,crop"} | options)
-    method = _model(model, device)
+    method = _model(_pinned(model), device)
     check_options(chosen, method.id)
     return Detection(_renderer(photo, method, chosen), method.id)
 
@@ -107,9 +112,9 @@ def add_columns(
             f"The dataframe has a column {prefix + taken[0]!r} already. "
             "Give a prefix for the new ones, such as prefix='saliency_'."
         )
-    model = model if isinstance(model, Model) else resolve_model(model)
-    check_options(chosen, _model(model, "auto").id)
-    arguments = column, model, device, chosen, prefix
+    pinned = _pinned(model)
+    check_options(chosen, _model(pinned, "auto").id)
+    arguments = column, pinned, device, chosen, prefix
     if not hasattr(frame, "map_partitions"):
         return _with_columns(frame, *arguments)
     return frame.map_partitions(
@@ -118,7 +123,12 @@ def add_columns(
 
 
 def _with_columns(
-    frame: Any, column: str, model: AnyModel, device: str, options: OutputOptions, prefix: str
+    frame: Any,
+    column: str,
+    model: Model | _Stored,
+    device: str,
+    options: OutputOptions,
+    prefix: str,
 ) -> Any:
     import pandas as pd
 
@@ -151,13 +161,11 @@ def _reduced(aspect: str) -> str | None:
     return output_options(aspect=aspect).aspect
 
 
-def _model(model: AnyModel, device: str) -> Model:
+def _pinned(model: AnyModel) -> Model | _Stored:
     if isinstance(model, Model):
         return model
-    with _loading:
-        return _loaded(resolve_model(model), device)
+    return _Stored(reference := resolve_model(model), stored_id(reference))
 
 
-@lru_cache(maxsize=4)
-def _loaded(reference: str, device: str) -> Model:
-    return load_model(reference, device)
+def _model(model: Model | _Stored, device: str) -> Model:
+    return model if isinstance(model, Model) else cached_model(*model, device)

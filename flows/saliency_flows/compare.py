@@ -7,7 +7,11 @@ from saliency_core.io import urls
 from saliency_core.reports.comparison import USUAL_FIGURES, Comparison
 from saliency_core.reports.escaping import one_line
 from saliency_core.reports.evaluation import Evaluation
-from saliency_core.reports.evaluation_files import evaluation_folder, read_evaluation
+from saliency_core.reports.evaluation_files import (
+    evaluation_folder,
+    evaluations_in,
+    read_evaluation,
+)
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.steps.comparing import write_with_figures
 
@@ -24,7 +28,8 @@ def compare(
 
     `rename` gives new names, by a method's name or by an evaluation's folder.
     """
-    loaded = _renamed({evaluation_folder(x): read_evaluation(x) for x in evaluations}, rename)
+    found = (folder for each in evaluations for folder in evaluations_in(each))
+    loaded = _renamed({folder: read_evaluation(folder) for folder in found}, rename)
     folders: dict[tuple[str, str], str] = {}
     for url, each in loaded.items():
         if (first := folders.setdefault((each.method, each.dataset), url)) != url:

@@ -29,6 +29,7 @@ def evaluate(
     ignore: MaskValues = None,
     by: str | None = None,
     metadata: Location | None = None,
+    image_column: str | None = None,
     cluster: Compute = HERE,
 ) -> EvaluateSummary:
     """Score every mask's map, but for those that an earlier run into `out` has scored.
@@ -47,6 +48,7 @@ def evaluate(
         ignore: The values of pixels that count neither way.
         by: A field of the samples or a column of the metadata, to give figures for each value.
         metadata: A CSV, JSON Lines or Parquet table with a row for each photo.
+        image_column: The column of photos in Parquet files, such as data.image.
     """
     sources = Sources(
         maps=maps_folder(maps),
@@ -54,6 +56,7 @@ def evaluate(
         images="" if images is None else urls.absolute(images),
         map_suffix=map_suffix,
         mask_suffix=mask_suffix,
+        image_column=image_column,
         labels=Labels.parse(foreground, ignore),
     )
     paired = pair_up(sources, out, allow_missing, by, metadata, cluster)

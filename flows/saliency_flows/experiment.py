@@ -73,14 +73,14 @@ def experiment(
     """
     plan = read(file, model, recipe, options)
     with Lease(urls.join(plan.out, _STATE)) as lease:
-        done = DoneSteps(lease)
+        done, number = DoneSteps(lease), History(plan.out).next_run
         training = retrain(plan, done, cluster) if plan.train else None
         tested = score_test_sets(plan, training, done, cluster) if plan.tests else []
         predicted = growth = None
         if plan.predict:
             earlier = list_earlier_photos(plan)
             predicted, growth = predict_corpus(plan, training, earlier, on_model_change, cluster)
-        return report(plan, training, tested, predicted, growth)
+        return report(plan, number, training, tested, predicted, growth)
 
 
 @task("read")
@@ -124,6 +124,7 @@ def predict_corpus(
         replace=wanted.replace,
         corrections=wanted.corrections,
         root=wanted.root,
+        image_column=wanted.image_column,
         report=_predictions_report(plan),
     )
     say(summary.describe())
@@ -133,6 +134,7 @@ def predict_corpus(
 @task("report")
 def report(
     plan: Experiment,
+    number: int,
     training: Training | None,
     tested: list[Tested],
     predicted: PredictSummary | None,
@@ -141,7 +143,7 @@ def report(
     """Judge the run, add it to the history, and show that in the reports."""
     summary = _summed_up(plan, training, tested, predicted)
     history = History(plan.out)
-    history.add(history_rows(plan, training, tested, predicted, growth, summary.fault))
+    history.put(number, history_rows(plan, training, tested, predicted, growth, summary.fault))
     pages = [REPORT] if _has_own_report(plan) else []
     if pages and not files.exists(urls.join(plan.out, REPORT)):
         Folder(plan.out, "experiment").write({REPORT: history.blank_page()})

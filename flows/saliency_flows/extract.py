@@ -12,6 +12,7 @@ from saliency_core.inputs.datasets import is_packed, packed_pictures, the_one
 from saliency_core.inputs.entries import Entry, with_companion
 from saliency_core.inputs.names import split_suffix
 from saliency_core.inputs.pairs import locate_dataset, pair_folders
+from saliency_core.inputs.samples import Columns
 from saliency_core.inputs.sources import list_pictures
 from saliency_core.io import urls
 from saliency_core.io.lease import Lease
@@ -34,7 +35,12 @@ class ExtractSummary(RunSummary):
 
 
 def dataset_photos(
-    dataset: str | None, images: str | None, masks: str | None, mask_suffix: str, recipe: Recipe
+    dataset: str | None,
+    images: str | None,
+    masks: str | None,
+    mask_suffix: str,
+    recipe: Recipe,
+    image_column: str | None = None,
 ) -> tuple[list[Entry], set[str]]:
     """A dataset's photos, with a mask or not yet, and those whose tokens `train` will want."""
     if dataset is not None and images is None and masks is None:
@@ -47,7 +53,7 @@ def dataset_photos(
         mask_urls = {pair.mask.url for pair in pairs}
         photos = [entry for entry in list_pictures(images) if entry.url not in mask_urls]
     if not pairs:  # as in `train`, tars, Parquet and COCO count where loose files make no pair
-        packed = packed_pictures(dataset or images, ["photo"])["photo"]
+        packed = packed_pictures(dataset or images, ["photo"], Columns(photo=image_column))["photo"]
         photos = [the_one(found).entry for _, found in packed] or photos
     if not photos:
         raise UsageError(f"There are no photos in {urls.display(images)}.")
@@ -65,6 +71,7 @@ def extract(
     recipe: Annotated[Recipe | urls.Location, in_form(str)] = "default",
     token_photos: set[str] | None = None,
     prune: bool = False,
+    image_column: str | None = None,
     cluster: Compute = HERE,
 ) -> ExtractSummary:
     """Extract the photos whose features are missing or damaged.
@@ -75,9 +82,10 @@ def extract(
         recipe: Which features to extract: a built-in recipe's name, or a TOML file.
         token_photos: The photos that keep their tokens. By default, those with a mask.
         prune: Delete this recipe's shards that hold none of the photos.
+        image_column: The column of photos in Parquet files, such as data.image.
     """
     given = photos if isinstance(photos, str | os.PathLike) else list(photos)
-    extractor, wanted = list_photos(given, recipe, token_photos, cluster)
+    extractor, wanted = list_photos(given, recipe, token_photos, cluster, image_column)
     if prune and (gap := next((each.entry.name for each in wanted if each.entry.problem), None)):
         say(f"Nothing is pruned, because {gap} could not be listed.")
         prune = False
@@ -110,10 +118,11 @@ def list_photos(
     recipe: Recipe | urls.Location,
     token_photos: set[str] | None,
     cluster: Cluster,
+    image_column: str | None = None,
 ) -> tuple[Extractor, list[Wanted]]:
     recipe = load_recipe(recipe)
     if not isinstance(photos, list):
-        photos, chosen = dataset_photos(os.fspath(photos), None, None, "", recipe)
+        photos, chosen = dataset_photos(os.fspath(photos), None, None, "", recipe, image_column)
         token_photos = chosen if token_photos is None else token_photos
     if not photos:
         raise UsageError("There are no photos to extract.")

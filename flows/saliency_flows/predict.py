@@ -107,6 +107,7 @@ def predict(
     replace: bool = False,
     corrections: Location | None = None,
     root: Location | None = None,
+    image_column: str | None = None,
     limit: int | None = None,
     dry_run: bool = False,
     report: str = "report.html",
@@ -124,6 +125,7 @@ def predict(
         replace: Let this corpus take the place of another one in the folder.
         corrections: Masks or COCO JSON that take the model's place. By default the last run's.
         root: The folder from which a list's paths start.
+        image_column: The column of photos in Parquet files, such as data.image.
         limit: Do only this many photos, spread over the corpus.
         dry_run: Say what a run would do and cost, and write nothing.
         report: The name of the report in the folder.
@@ -137,6 +139,7 @@ def predict(
         prune=prune,
         replace=replace,
         limit=limit,
+        image_column=image_column,
     )
     order = check(images, root, out, model, corrections, asked, report, cluster)
     if dry_run:
@@ -190,8 +193,9 @@ class _Order(NamedTuple):
             self.request.options,
             permit,
             self.inputs.source,
-            made.example(),
+            made.examples(),
             method.cost.seconds,
+            self.request.image_column,
         )
         return PhotosJob(*job), SamplesJob(*job)
 

@@ -78,6 +78,7 @@ class _TestSet(NamedTuple):
     pairing: Pairing
     foreground: Given
     ignore: Given
+    image_column: str | None
 
 
 class _Maps(NamedTuple):
@@ -101,6 +102,7 @@ def reproduce(
     foreground: MaskValues = None,
     ignore: MaskValues = None,
     unusual_masks: bool = False,
+    image_column: str | None = None,
     cluster: Compute = HERE,
 ) -> ReproduceSummary:
     """Train every configuration of the papers, and score it on each test set.
@@ -115,12 +117,13 @@ def reproduce(
         foreground: The values that mark the object in a mask.
         ignore: The values of pixels that count neither way.
         unusual_masks: Go on although the masks look swapped, full or inverted.
+        image_column: The column of photos in Parquet files, such as data.image.
     """
     if repeats < 2:
         raise UsageError("An interval needs at least 2 repeats.")
     out = urls.absolute(out)
     recipe, pairs, test_sets = check(
-        train, tests, out, recipe, photos, foreground, ignore, unusual_masks
+        train, tests, out, recipe, photos, foreground, ignore, unusual_masks, image_column
     )
     with Lease(urls.join(out, _STATE)) as lease:
         run = _Run(out, recipe, repeats, lease, cluster)
@@ -144,14 +147,19 @@ def check(
     foreground: Given,
     ignore: Given,
     unusual_masks: bool,
+    image_column: str | None,
 ) -> tuple[Recipe, list[Pair], list[_TestSet]]:
     """Refuse what is wrong before anything is written."""
     recipe = load_recipe(recipe)
     if recipe.token_score.enabled:
         raise UsageError("The papers have no token score: give a recipe without one.")
     recipe = recipe.changed(training={"max_photos": photos})
-    pairs = find_pairs(train).labelled(Labels.parse(foreground, ignore)).pairs
-    test_sets = _test_sets(tests, foreground, ignore)
+    pairs = (
+        find_pairs(train, image_column=image_column)
+        .labelled(Labels.parse(foreground, ignore))
+        .pairs
+    )
+    test_sets = _test_sets(tests, foreground, ignore, image_column)
     if not unusual_masks:
         for doubt in check_masks(pairs):
             say(doubt)
@@ -168,16 +176,17 @@ def check(
 
 
 def _test_sets(
-    locations: Sequence[urls.Location], foreground: Given, ignore: Given
+    locations: Sequence[urls.Location], foreground: Given, ignore: Given, image_column: str | None
 ) -> list[_TestSet]:
     labels = Labels.parse(foreground, ignore)
     found = [
         _TestSet(
             urls.basename(each),
             locate_dataset(each)[1],
-            find_pairs(each).labelled(labels),
+            find_pairs(each, image_column=image_column).labelled(labels),
             foreground,
             ignore,
+            image_column,
         )
         for each in map(urls.absolute, locations)
     ]
@@ -271,6 +280,7 @@ class _Run:
                 dataset=test.name,
                 foreground=test.foreground,
                 ignore=test.ignore,
+                image_column=test.image_column,
                 allow_missing=not maps.inputs or bool(test.pairing.without_image),
             )
             self._fail([(f"{test.name}: {photo}", cause) for photo, cause in scored.failures])

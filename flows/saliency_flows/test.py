@@ -12,10 +12,11 @@ from saliency_core.errors import UsageError
 from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.pairs import distinct_names
 from saliency_core.io import urls
+from saliency_core.io.documents import write_document
 from saliency_core.models.loading import resolve_model
 from saliency_core.reports.comparison import USUAL_FIGURES, Comparison, check_figures
 from saliency_core.reports.evaluation import Evaluation
-from saliency_core.reports.evaluation_files import COMPARISON_FILES, Folder
+from saliency_core.reports.evaluation_files import COMPARISON_FILES, TESTED, Folder
 from saliency_core.reports.evaluation_sources import Sources
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
@@ -55,6 +56,7 @@ def test(
     ignore: MaskValues = None,
     by: str | None = None,
     metadata: Location | None = None,
+    image_column: str | None = None,
     cluster: Compute = HERE,
 ) -> ModelsSummary:
     """Score each model on each dataset, but for the pairs that an earlier run has scored.
@@ -69,9 +71,15 @@ def test(
         ignore: The values of pixels that count neither way.
         by: A field of the samples or a column of the metadata, to give figures for each value.
         metadata: A CSV, JSON Lines or Parquet table with a row for each photo.
+        image_column: The column of photos in Parquet files, such as data.image.
     """
     check_figures(metrics)
-    reading = Sources(masks="", mask_suffix=mask_suffix, labels=Labels.parse(foreground, ignore))
+    reading = Sources(
+        masks="",
+        mask_suffix=mask_suffix,
+        labels=Labels.parse(foreground, ignore),
+        image_column=image_column,
+    )
     plan = pair_up(_listed(datasets), _listed(models), out, reading, by, metadata, cluster)
     summaries = [score(each, each.method, each.dataset, cluster) for each in plan]
     return compare(plan, summaries, metrics, out, cluster)
@@ -125,6 +133,9 @@ def compare(
     table = Comparison(evaluations, metrics)
     folders = {(x.method, x.dataset): y.folder for x, y in zip(evaluations, plan, strict=True)}
     write_with_figures(table, folders, out, cluster)
+    written = Folder(out, "comparison")
+    below = [each.folder.removeprefix(f"{written.url}/") for each in plan]
+    write_document(urls.join(written.state, TESTED), folders=below)
     failures = {
         f"{each.evaluation.dataset}/{name}": cause
         for each in summaries

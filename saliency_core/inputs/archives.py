@@ -1,7 +1,6 @@
 """Tars and Parquet files of pictures, as numbered groups of samples that any worker can read."""
 
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,14 +10,16 @@ from typing import IO, NamedTuple
 from saliency_core.errors import PictureError
 from saliency_core.inputs.members import file_of, member_url
 from saliency_core.inputs.names import PICTURES, contained, is_parquet, split_suffix
+from saliency_core.inputs.parquet_columns import preference
 from saliency_core.inputs.parquet_pictures import ParquetPictures, stored_pictures
 from saliency_core.inputs.tar_index import Group, Member
 from saliency_core.inputs.tars import OpenTar, ReadRange, Sample, open_tar, samples_of
 from saliency_core.io import files, urls
-from saliency_core.io.digests import digest_of_stream
+from saliency_core.io.digests import digest_of, digest_of_stream
 from saliency_core.io.failures import failing
 
 NO_BYTES = "No picture: the row holds no bytes, and nothing is downloaded."
+_NO_FILE = "No picture: the row holds only a path, and no such file lies beside the Parquet file."
 _NEAR_BYTES = 64 << 20
 _ORIGINAL_SIZE = ("original_width", "original_height")
 
@@ -28,6 +29,8 @@ class Archive(NamedTuple):
     """A Parquet file's photos are unpacked like a compressed tar's, with a group for each row."""
     download: IO[bytes] | None = None
     """A remote Parquet file, whose other columns are needed when its output is written."""
+    has_links: bool = False
+    """Whether some photos lie beside it, and so may change while it does not."""
 
 
 class Placed(NamedTuple):
@@ -36,31 +39,31 @@ class Placed(NamedTuple):
     """After the archive's URL, this makes a URL for `read_picture`."""
 
 
-def open_archive(name: str, url: str, digest: str = "") -> Archive:
-    """Read an archive once, to hash it, unless `digest` is given, and to find its samples."""
+def open_archive(name: str, url: str, digest: str = "", image_column: str | None = None) -> Archive:
+    """Read an archive once, to find its samples and to hash it. A tar's `digest` may be given."""
     if not is_parquet(name):
         return Archive(open_tar(url, digest))
     with files.open_read(url) as source, failing("write", "to the temporary folder (TMPDIR)"):
         download = None if urls.is_local(url) else tempfile.TemporaryFile()  # noqa: SIM115
         if download:
             shutil.copyfileobj(source, download, 8 << 20)
-        digest = digest or digest_of_stream(download or source)
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        digest = digest_of_stream(download or source)
         try:
-            groups = _unpack(ParquetPictures(download or source), copy, digest)
+            table = ParquetPictures(download or source, image_column)
+            return _unpack(table, url, digest)._replace(download=download)
         except PictureError as error:
             return Archive(OpenTar(digest, [], str(error), False, None))
-        copy.flush()
-    return Archive(OpenTar(digest, groups, "", True, copy), download)
 
 
 @contextmanager
-def parquet_of(url: str, download: IO[bytes] | None) -> Iterator[ParquetPictures]:
+def parquet_of(
+    url: str, download: IO[bytes] | None = None, image_column: str | None = None
+) -> Iterator[ParquetPictures]:
     if download:
-        yield ParquetPictures(download)
+        yield ParquetPictures(download, image_column)
         return
     with files.open_read(url) as file:
-        yield ParquetPictures(file)
+        yield ParquetPictures(file, image_column)
 
 
 def placed_samples(
@@ -69,10 +72,10 @@ def placed_samples(
     if is_parquet(name):
         photo, about = group.members
         data, metadata = read(photo.start, photo.size), read(about.start, about.size)
-        extras, problem = {f"{group.key}.json": metadata}, None if data else NO_BYTES
-        yield Placed(
-            Sample(group.key, photo.name, data, extras, problem), json.loads(metadata)["at"]
-        )
+        row = json.loads(metadata)
+        problem = None if data else row.get("problem", NO_BYTES)
+        extras = {f"{group.key}.json": metadata}
+        yield Placed(Sample(group.key, photo.name, data, extras, problem), row["at"])
         return
     for sample in samples_of(group, read):
         span = sample.start, len(sample.data)
@@ -89,33 +92,48 @@ def is_within_reach(url: str) -> bool:
     kind, _, place = url.removeprefix(file := file_of(url)).partition("=")
     if kind != "#!cell":
         return kind != "#!unpacked"
-    with parquet_of(file, None) as table:
+    with parquet_of(file) as table:
         return table.metadata.row_group(int(place.split(",")[1])).total_byte_size <= _NEAR_BYTES
 
 
-def _unpack(table: ParquetPictures, copy: IO[bytes], digest: str) -> list[Group]:
+def _unpack(table: ParquetPictures, url: str, digest: str) -> Archive:
+    """Copy the photos into one file, each with a note of its row.
+
+    Whatever decides the photos besides the Parquet file's own bytes is added to the digest.
+    """
     if (column := table.photo_column) is None:
-        raise PictureError("No picture: no column of the Parquet file holds any.")
-    wanted = [column, *(x for x in ("key", *_ORIGINAL_SIZE) if x in table.schema.names)]
-    spans, keys, paths = [], [], []
+        raise PictureError(table.why_no_photos())
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    others = [x for x in ("key", *_ORIGINAL_SIZE) if x in table.schema.names]
+    photos, rows, paths, linked = [], [], [], []
     for group in range(len(table.group_sizes)):
-        rows = (
+        cells = (
             pair
-            for batch in table.batches(group, wanted, 16)
+            for batch in table.batches(group, [column, *others], 16)
             for pair in zip(
-                stored_pictures(batch[column]), batch.drop_columns(column).to_pylist(), strict=True
+                stored_pictures(table.values(batch, column)),
+                batch.select(others).to_pylist() or [{} for _ in range(len(batch))],
+                strict=True,
             )
         )
-        for number, (picture, row) in enumerate(rows):
-            keys.append(row.pop("key", None))
+        for number, (picture, row) in enumerate(cells):
+            data = picture.read(url)
+            photos.append((copy.tell(), copy.write(data)))
             paths.append(picture.path)
-            row["at"] = member_url("", "cell", digest, group, number, column)
-            parts = picture.data or b"", json.dumps(row, default=str).encode()
-            spans.append([(copy.seek(0, os.SEEK_CUR), copy.write(part)) for part in parts])
-    return [
-        Group(key, [Member(name, *photo), Member("", *about)])
-        for (key, name), (photo, about) in zip(_names(keys, paths), spans, strict=True)
-    ]
+            if picture.beside(url):
+                linked.append(digest_of(data))
+                row |= {} if data else {"problem": _NO_FILE}
+            rows.append(row | {"at": (group, number, column)})
+    if linked or column != min(table.columns, key=preference):
+        digest += "-" + digest_of(json.dumps([column, linked]).encode())[:16]
+    names = _names([row.pop("key", None) for row in rows], paths)
+    groups = []
+    for (key, name), photo, row in zip(names, photos, rows, strict=True):
+        row["at"] = member_url("", "cell", digest, *row["at"])
+        note = copy.tell(), copy.write(json.dumps(row, default=str).encode())
+        groups.append(Group(key, [Member(name, *photo), Member("", *note)]))
+    copy.flush()
+    return Archive(OpenTar(digest, groups, "", True, copy), has_links=bool(linked))
 
 
 def _names(keys: list[object], paths: list[str | None]) -> list[tuple[str, str]]:

@@ -11,6 +11,7 @@ from saliency_core.inputs.members import file_of, read_picture
 from saliency_core.inputs.photos import Photo, decode_photo
 from saliency_core.io import files, urls
 from saliency_core.io.digests import digest_of
+from saliency_core.io.refusals import note_read, require_access
 
 _LARGEST_PHOTO = 2 << 30
 _LARGEST_COMPANION = 1 << 30
@@ -19,11 +20,17 @@ _LARGEST_READ_AHEAD = 32 << 20
 
 
 @contextmanager
-def reading(entry: Entry) -> Iterator[None]:
-    """Blame an input for being missing or forbidden, unless its whole folder has gone too."""
+def reading(entry: Entry, others: Sequence[str] = ()) -> Iterator[None]:
+    """Blame an input for being missing or forbidden, unless all around it are too.
+
+    `others` are the URLs of some more files of its corpus.
+    """
     try:
         yield
+        note_read(file_of(entry.url))
     except (MissingFile, Forbidden) as error:
+        if isinstance(error, Forbidden):
+            require_access(file_of(entry.url), others, error)
         if entry.stamp and not entry.url.startswith("http"):
             folder = urls.parent(file_of(entry.url))
             with suppress(Forbidden):  # a reader need not be allowed to list
@@ -50,7 +57,7 @@ class Content(NamedTuple):
         return decode_photo(self.data)
 
 
-def read_photos(entries: Sequence[Entry]) -> Iterator[Content]:
+def read_photos(entries: Sequence[Entry], others: Sequence[str] = ()) -> Iterator[Content]:
     """Each entry's content, fetching the next remote ones while one is worked on.
 
     This is no part of the guarded work on a photo, so slow storage is never taken for a hang.
@@ -62,8 +69,8 @@ def read_photos(entries: Sequence[Entry]) -> Iterator[Content]:
             for later, ahead in enumerate(entries[index : index + _READ_AHEAD], index):
                 worthwhile = not urls.is_local(ahead.url) and ahead.size <= _LARGEST_READ_AHEAD
                 if worthwhile and later not in fetching:
-                    fetching[later] = pool.submit(_read, ahead)
-            yield fetching.pop(index).result() if index in fetching else _read(entry)
+                    fetching[later] = pool.submit(_read, ahead, others)
+            yield fetching.pop(index).result() if index in fetching else _read(entry, others)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -79,7 +86,7 @@ def read_companion(url: str) -> bytes:
     return files.read_bytes(url) if found.size else b""
 
 
-def _read(entry: Entry) -> Content:
+def _read(entry: Entry, others: Sequence[str]) -> Content:
     if entry.problem:
         return Content(problem=entry.problem)
     if entry.size > _LARGEST_PHOTO:
@@ -87,7 +94,7 @@ def _read(entry: Entry) -> Content:
     # A list may name a pipe or a device. They have no size, and reading them may never end.
     empty = not entry.size and entry.stamp and urls.is_local(entry.url)
     try:
-        with reading(entry):
+        with reading(entry, others):
             data = b"" if empty else read_picture(entry.url)
             companion = read_companion(entry.companion) if entry.companion else None
     except PictureError as error:

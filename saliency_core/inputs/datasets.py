@@ -14,7 +14,7 @@ from saliency_core.inputs.coco import coco_samples, looks_like_coco
 from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.members import file_of
 from saliency_core.inputs.named_files import expand_ranges
-from saliency_core.inputs.samples import Role, Stored
+from saliency_core.inputs.samples import Columns, Role, Stored
 from saliency_core.inputs.sources import find_corpus
 from saliency_core.inputs.spool import Spool
 from saliency_core.inputs.tar_samples import tar_samples
@@ -96,16 +96,17 @@ def is_packed(location: urls.Location) -> bool:
 def packed_pictures(
     location: urls.Location,
     roles: Iterable[Role],
-    field: str | None = None,
+    columns: Columns,
     spread: Spread = in_threads,
 ) -> dict[Role, Pictures]:
     """For each role, what the tars, Parquet files or COCO JSON at or below a location hold."""
     found: dict[Role, Pictures] = {role: Pictures() for role in roles}
     listed = _packed_files(urls.absolute(location))
-    for file, (key, pictures, value) in _samples(listed, field, spread):
+    for file, (key, pictures, value) in _samples(listed, columns, spread):
         for role in found.keys() & pictures.keys():
             shard = names.split_suffix(file.name)[0]
-            found[role].add(key, pictures[role], shard if field == "shard" and not value else value)
+            by_shard = columns.group == "shard" and not value
+            found[role].add(key, pictures[role], shard if by_shard else value)
     if listed[1:] and any(each.has_repeats() for each in found.values()):
         stems = {file.url: names.split_suffix(file.name)[0] for file in listed}
         return {role: _under_files(each, stems) for role, each in found.items()}
@@ -140,31 +141,33 @@ def _under_files(pictures: Pictures, stems: dict[str, str]) -> Pictures:
 
 
 def _samples(
-    listed: list[Entry], field: str | None, spread: Spread
+    listed: list[Entry], columns: Columns, spread: Spread
 ) -> Iterator[tuple[Entry, Stored]]:
     for batch in batched(listed, _LISTED_TOGETHER):
         # A tar has no index, so a remote one is read whole, and best on the workers.
         far = batch[0].is_tar and not urls.is_local(batch[0].url)
-        found = spread(partial(_all_of, field), batch) if far else map(partial(_of, field), batch)
+        found = (
+            spread(partial(_all_of, columns), batch) if far else map(partial(_of, columns), batch)
+        )
         for file, samples in zip(batch, found, strict=True):
             yield from ((file, sample) for sample in samples)
 
 
-def _all_of(field: str | None, file: Entry) -> list[Stored]:
-    return list(_of(field, file))
+def _all_of(columns: Columns, file: Entry) -> list[Stored]:
+    return list(_of(columns, file))
 
 
-def _of(field: str | None, file: Entry) -> Iterator[Stored]:
+def _of(columns: Columns, file: Entry) -> Iterator[Stored]:
     """A damaged file gives what is whole in it, and one sample that fails with the cause."""
     try:
         if file.is_tar:
-            yield from tar_samples(file, field)
+            yield from tar_samples(file, columns.group)
         elif file.name.lower().endswith(".json"):
-            yield from coco_samples(file, field)
+            yield from coco_samples(file, columns.group)
         else:
             from saliency_core.inputs.parquet_samples import parquet_samples
 
-            yield from parquet_samples(file, field)
+            yield from parquet_samples(file, columns)
     except PictureError as error:
         damaged = file._replace(problem=str(error))
         yield Stored(file.name, {"photo": damaged, "mask": damaged, "map": damaged})

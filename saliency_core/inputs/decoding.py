@@ -10,11 +10,12 @@ from typing import IO, Any, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from saliency_core.errors import PictureError, SaliencyError
 from saliency_core.inputs import containers, jpeg, tiff
 from saliency_core.inputs.depth import to_eight_bits as to_eight_bits
+from saliency_core.inputs.pillow_settings import pillow_settings
 from saliency_core.inputs.strips import pages
 
 MAX_PIXELS = 202_000_000
@@ -32,7 +33,6 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _TOO_LARGE = f"Too large: the limit is {MAX_PIXELS // 1_000_000} megapixels."
-_LARGEST_PNG_METADATA = 64 << 20
 _LARGE_PIXELS = 1 << 24
 _USED_TAGS = [
     ExifTags.Base[name] for name in ("Orientation", "XResolution", "YResolution", "ResolutionUnit")
@@ -158,13 +158,8 @@ def _explained(head: bytes) -> Iterator[None]:
     """Turn whatever a decoder raises into a PictureError that names the cause."""
     if not head:
         raise PictureError("Empty file: it has 0 bytes.")
-    # These switches are global in Pillow, and the first is often flipped by training code.
-    ImageFile.LOAD_TRUNCATED_IMAGES = False
-    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _LARGEST_PNG_METADATA)
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     try:
-        with warnings.catch_warnings():
+        with pillow_settings(MAX_PIXELS), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")
             warnings.filterwarnings("ignore", category=RuntimeWarning)
             yield

@@ -6,6 +6,7 @@ import zlib
 
 import numpy as np
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from saliency_core.errors import PictureError
 from saliency_core.inputs.strips import strips
@@ -17,15 +18,19 @@ _NOISE = bytes((90 + 167 * index) % 255 for index in range(255))
 """No marker, and unlike the zeros that a decoder makes up when it runs out."""
 _MORE = _NOISE + b"".join(bytes([0xFF, restart]) + _NOISE for restart in range(0xD0, 0xD8))
 _ZEROS = bytes(32)
+_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")
+_BETWEEN_SCANS = b"\xc4\xcc\xda\xdb\xdd"
 _SCAN = re.compile(
     rb"\xff\xda\x00(?:\x08\x01(..)|\x0a\x02(.{4})|\x0c\x03(.{6})|\x0e\x04(.{8}))(...)", re.S
 )
 
 
 def with_end_marker(data: bytes, picture: Image.Image) -> bytes | None:
-    """The mended file, if its end marker is all that it lacks."""
-    body = (data.rstrip(b"\0") if data.endswith(_ZEROS) else data).removesuffix(b"\xff")
-    if picture.info.get("progressive") and not _has_every_scan(body, len(picture.getbands())):
+    """The mended file, without any trailing data, if its end marker is all that it lacks."""
+    progressive = bool(picture.info.get("progressive"))
+    body = data[: _end_of_scans(data, progressive)]
+    body = (body.rstrip(b"\0") if body.endswith(_ZEROS) else body).removesuffix(b"\xff")
+    if progressive and not _has_every_scan(body, len(picture.getbands())):
         return None
     return None if _wants_more(body) else body + END
 
@@ -61,6 +66,17 @@ def deep_picture(data: bytes, header: Image.Image) -> Image.Image:
     picture = Image.fromarray(samples)
     picture.format, picture.info = header.format, header.info
     return picture
+
+
+def _end_of_scans(data: bytes, progressive: bool) -> int:
+    """Where the first marker lies that is no part of the picture."""
+    JpegImageFile(file := io.BytesIO(data))  # it stops where the first scan's data starts
+    position = file.tell()
+    while marker := _MARKER.search(data, position):
+        if not (progressive and marker[1] in _BETWEEN_SCANS):
+            return marker.start()
+        position = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2])
+    return len(data)
 
 
 def _wants_more(body: bytes) -> bool:

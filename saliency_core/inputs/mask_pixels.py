@@ -254,12 +254,12 @@ def _white_is_outline(levels: np.ndarray) -> bool:
     grey = ~(white | black)
     width = 2 * np.count_nonzero(white) / max(1, _contact(white, ~white))
     is_narrow = width < max(8, 0.03 * np.sqrt(levels.size))
-    return is_narrow and _contact(grey, white) > _contact(grey, black)
+    return bool(is_narrow) and _contact(grey, white) > _contact(grey, black)
 
 
 def _contact(first: np.ndarray, second: np.ndarray) -> int:
     """The length of the border between two sets of pixels."""
     return sum(
-        np.count_nonzero(x[1:] & y[:-1]) + np.count_nonzero(x[:, 1:] & y[:, :-1])
+        int(np.count_nonzero(x[1:] & y[:-1]) + np.count_nonzero(x[:, 1:] & y[:, :-1]))
         for x, y in ((first, second), (second, first))
     )

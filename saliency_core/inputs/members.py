@@ -6,11 +6,11 @@ import re
 import tempfile
 import threading
 from array import array
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from typing import IO, TYPE_CHECKING, Literal
 
-from saliency_core.errors import PictureError, SaliencyError
+from saliency_core.errors import Forbidden, PictureError, SaliencyError
 from saliency_core.io import files, urls
 from saliency_core.io.failures import failing
 
@@ -33,10 +33,14 @@ def file_of(url: str) -> str:
     return _MEMBER.split(url, 1)[0]
 
 
-def require_visible(url: str) -> None:
-    """For a worker to say that it cannot reach what the driver has listed."""
-    if not files.exists(file := file_of(url)):
-        raise SaliencyError(f"It cannot see {urls.display(file)}.")
+def require_visible(*some: str) -> None:
+    """For a worker to say that it can reach none of these files, which the driver has listed."""
+    for url in some:
+        with suppress(Forbidden):
+            if files.exists(file_of(url)):
+                return
+    if some:
+        raise SaliencyError(f"It cannot see {urls.display(file_of(some[0]))}.")
 
 
 def read_picture(url: str) -> bytes:
@@ -85,7 +89,7 @@ def _column(file: str, version: str, group: int, column: str) -> tuple[IO[bytes]
     ends = array("q", [0])
     with files.open_read(file) as source, failing("write", "to the temporary folder (TMPDIR)"):
         copy = tempfile.TemporaryFile()  # noqa: SIM115
-        for picture in ParquetPictures(source).pictures(group, column):
-            ends.append(ends[-1] + copy.write(picture.data or b""))
+        for picture in ParquetPictures(source, column).pictures(group, column):
+            ends.append(ends[-1] + copy.write(picture.read(file)))
         copy.flush()
     return copy, ends

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -14,6 +14,7 @@ from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.parquet_kinds import parquet_kind
 from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import Spread, batched
+from saliency_core.io.remote import is_hub
 
 RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 IN_ARCHIVE = "(?i)^(.*?(?:" + "|".join(names.ARCHIVES).replace(".", r"\.") + "))/(.+)$"
@@ -38,6 +39,11 @@ def named_entries(paths: Iterable[str], root: str, spread: Spread) -> Iterator[E
     A sample has its own name, and the URL, the size and the stamp of its archive.
     """
     archive = lru_cache(4096)(_archive)
+    folder = lru_cache(64)(lambda url: {found.url: found for found in listing.list_dir(url)})
+
+    def in_folder(url: str) -> listing.FileInfo | None:
+        return folder(urls.parent(url)).get(url) if is_hub(url) else _stat(url)
+
     for batch in batched(_named(paths, root), _AT_A_TIME):
         files_named = []
         for name, url in batch:
@@ -46,6 +52,9 @@ def named_entries(paths: Iterable[str], root: str, spread: Spread) -> Iterator[E
                 yield Entry(name, found.url, found.size, found.stamp)
             else:
                 files_named.append((name, url))
+        if is_hub(batch[0][1]):  # one call for a folder, in place of one for each file
+            yield from filter(None, (_entry(named, in_folder) for named in files_named))
+            continue
         local = urls.is_local(batch[0][1]) or not files_named
         yield from filter(None, (map if local else spread)(_entry, files_named))
 
@@ -64,7 +73,9 @@ def _named(paths: Iterable[str], root: str) -> Iterator[tuple[str, str]]:
         elif path.startswith(("/", "~/", "file://")):
             url = urls.absolute(path)
         else:
-            path = posixpath.normpath(path.replace("\\", "/"))
+            path = path.replace("\\", "/")
+            # In the key of an object, a doubled slash is part of the name.
+            path = path if "//" in path and not urls.is_local(root) else posixpath.normpath(path)
             url = _below(root, path)
         shown = url.removeprefix(inside) if url.startswith(inside) else path
         if "://" in url:
@@ -81,16 +92,6 @@ def _below(root: str, path: str) -> str:
     return urls.join(root, path)
 
 
-def _entry(named: tuple[str, str]) -> Entry | None:
-    name, url = named
-    if names.is_parquet(name) and parquet_kind(url) != "pictures":
-        return None
-    for spelling in _spellings(url):
-        if found := _stat(spelling):
-            return Entry(name, spelling, found.size, found.stamp)
-    return Entry(name, url, 0, "")
-
-
 def _stat(url: str) -> listing.FileInfo | None:
     if url.startswith("/"):
         with suppress(OSError, ValueError):  # the quick way; the other says what is wrong
@@ -98,6 +99,18 @@ def _stat(url: str) -> listing.FileInfo | None:
     with suppress(Forbidden):
         return files.stat(url)
     return None
+
+
+def _entry(
+    named: tuple[str, str], stat: Callable[[str], listing.FileInfo | None] = _stat
+) -> Entry | None:
+    name, url = named
+    if names.is_parquet(name) and parquet_kind(url) != "pictures":
+        return None
+    for spelling in _spellings(url):
+        if found := stat(spelling):
+            return Entry(name, spelling, found.size, found.stamp)
+    return Entry(name, url, 0, "")
 
 
 def _spellings(url: str) -> Iterator[str]:

@@ -57,9 +57,7 @@ def _brightness(pixels: MaskPixels) -> np.ndarray:
     elif _is_numbered(levels):
         return (levels > 0) * np.uint8(255)
     if pixels.jpeg:  # it rings at every edge
-        levels = cv2.convertScaleAbs(
-            cv2.subtract(levels, np.float64([NOISE])), alpha=255 / (255 - 2 * NOISE)
-        )
+        levels = _stretched(levels.clip(NOISE) - np.uint8(NOISE), 255 - 2 * NOISE)
     return levels
 
 

@@ -15,7 +15,7 @@ from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.mask_survey import with_reading
 from saliency_core.inputs.members import open_stored
 from saliency_core.inputs.names import READABLE, is_system_folder, split_suffix
-from saliency_core.inputs.samples import Role
+from saliency_core.inputs.samples import Columns, Role
 from saliency_core.inputs.sources import list_pictures
 from saliency_core.inputs.spool import Spool
 from saliency_core.io import files, listing, urls
@@ -122,16 +122,21 @@ def find_pairs(
     images: urls.Location | None = None,
     masks: urls.Location | None = None,
     mask_suffix: str = "",
+    image_column: str | None = None,
 ) -> Pairing:
     """Pair a dataset's photos and masks, or those of two places. At least one pair is found.
 
     Read them with `members.read_picture`. Of several datasets, each name starts with its dataset's.
     """
+
+    def pairing(one: urls.Location | None) -> Pairing:
+        return match_photos(one, images, masks, mask_suffix, Columns(photo=image_column)).pairing()
+
     if dataset is None or isinstance(dataset, str | os.PathLike):
-        return match_photos(dataset, images, masks, mask_suffix).pairing()
+        return pairing(dataset)
     if len(dataset) < 2:
-        return match_photos(next(iter(dataset), None), images, masks, mask_suffix).pairing()
-    found = [match_photos(each, images, masks, mask_suffix).pairing() for each in dataset]
+        return pairing(next(iter(dataset), None))
+    found = [pairing(each) for each in dataset]
     joined = Pairing([], [], [])
     for prefix, each in zip(distinct_names(dataset), found, strict=True):
         joined.pairs.extend(_under(prefix, pair) for pair in each.pairs)
@@ -143,10 +148,10 @@ def find_pairs(
 
 def match_photos(
     dataset: urls.Location | None,
-    images: urls.Location | None = None,
-    masks: urls.Location | None = None,
-    mask_suffix: str = "",
-    field: str | None = None,
+    images: urls.Location | None,
+    masks: urls.Location | None,
+    mask_suffix: str,
+    columns: Columns,
     spread: Spread = in_threads,
 ) -> Matching:
     """What `find_pairs` finds, for datasets of any size."""
@@ -155,8 +160,11 @@ def match_photos(
     elif dataset is not None or images is None or masks is None:
         raise UsageError("Give either a dataset folder, or both --images and --masks.")
     found = match_files(images, masks, second_suffix=mask_suffix)
-    found = or_packed(found, dataset or images, dataset or masks, "photo", field, spread)
+    found = or_packed(found, dataset or images, dataset or masks, "photo", columns, spread)
     if not found.has_pairs():
+        for _, (photo, *_) in found.images:
+            if photo.entry.problem:
+                raise UsageError(f"{urls.display(photo.entry.url)}: {photo.entry.problem}")
         where = (dataset, dataset) if found.photos is not None and dataset else (images, masks)
         raise UsageError(_why_no_pairs(found.pairing(), *map(urls.display, where)))
     return found
@@ -167,7 +175,7 @@ def or_packed(
     first: urls.Location,
     second: urls.Location,
     role: Role,
-    field: str | None = None,
+    columns: Columns,
     spread: Spread = in_threads,
 ) -> Matching:
     """Unless loose files make pairs: with the tars, Parquet or COCO at either place."""
@@ -175,11 +183,11 @@ def or_packed(
         return loose
     same = urls.absolute(first) == urls.absolute(second)
     roles: list[Role] = ["mask", "photo", role] if same else ["mask", "photo"]
-    packed, found = packed_pictures(second, roles, field, spread), loose
+    packed, found = packed_pictures(second, roles, columns, spread), loose
     if len(packed["mask"]):
         found = Matching(loose.images, packed["mask"], packed["photo"])
     if not same and not found.has_pairs():
-        packed = packed_pictures(first, [role], field, spread)
+        packed = packed_pictures(first, [role], columns, spread)
     elif not same:
         return found
     return replace(found, images=packed[role]) if len(packed[role]) else found

@@ -18,6 +18,15 @@ _MASK = re.compile(
 _MAP = re.compile(r"(saliency[-_ ]?|sal)?map|saliency|sal|pred(iction)?", re.IGNORECASE)
 
 
+class Columns(NamedTuple):
+    """What the user has said about the columns or fields of a dataset's samples."""
+
+    group: str | None = None
+    """The field to group photos by."""
+    photo: str | None = None
+    """The column of photos in Parquet files."""
+
+
 class Stored(NamedTuple):
     """One sample of a file that holds many."""
 

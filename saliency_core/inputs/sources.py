@@ -26,6 +26,10 @@ _OUR_FOLDERS = frozenset(names.OUTPUT_FOLDERS.values())
 _KNOWN = names.PICTURES | set(names.TARS)
 _SNIFFED_TOGETHER = 2000
 _UNLISTED = "Cannot be listed: it is a broken link, or permission is denied."
+_SAVED_TO_DISK = (
+    "Unsupported format: it holds pictures as Hugging Face's save_to_disk writes them. Convert "
+    "the dataset with datasets.load_from_disk(FOLDER).to_parquet(FILE), and give that file."
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ class Corpus:
         if self.kind == "file":
             found = files.stat(self.url)
             size, stamp = (found.size, found.stamp) if found else (0, "")
-            entries = [Entry(names.contained(urls.basename(self.url)), self.url, size, stamp)]
+            entry = Entry(names.contained(urls.basename(self.url)), self.url, size, stamp)
+            entries = [(entry.name.endswith(".arrow") and _if_picture(entry)) or entry]
         elif self.kind in ("range", "list"):
             paths = expand_ranges(self.url) if self.kind == "range" else read_list(self.url)
             entries = _marked(named_entries(paths, self.root, spread), None, out)
@@ -169,6 +174,9 @@ def _if_picture(entry: Entry) -> Entry | None:
     if names.is_parquet(entry.name):
         return entry if parquet_kind(entry.url) == "pictures" else None
     with suppress(MissingFile, Forbidden):
+        if names.split_suffix(entry.name)[1] == ".arrow":  # its schema comes first
+            schema = files.read_range(entry.url, 0, min(1 << 16, entry.size))
+            return entry._replace(problem=_SAVED_TO_DISK) if b'"Image"' in schema else None
         if names.starts_like_picture(files.read_range(entry.url, 0, min(16, entry.size))):
             return entry
     return None

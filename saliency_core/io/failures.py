@@ -34,9 +34,8 @@ def failure(verb: str, url: Location, error: Exception) -> StorageError:
         return MissingFile(f"{start}: there is no such file.")
     if verb == "read" and _is_the_links_fault(error):
         return MissingFile(f"{start}: {describe(error)}.")
-    refused = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
     cause = error.__cause__ if isinstance(error, _ABSENT) and error.__cause__ else error
-    return (Forbidden if refused else StorageError)(f"{start}: {describe(cause)}.")
+    return (Forbidden if _is_refusal(error) else StorageError)(f"{start}: {describe(cause)}.")
 
 
 def is_final(error: BaseException) -> bool:
@@ -45,15 +44,30 @@ def is_final(error: BaseException) -> bool:
         not isinstance(error, Exception)
         or isinstance(error, SaliencyError)
         or _is_absent(error)
-        or isinstance(error, (PermissionError, FileExistsError, NotImplementedError))
+        or isinstance(error, (FileExistsError, NotImplementedError))
         or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        or getattr(error, "status", None) in (401, 403)
+        or _is_refusal(error)
         or _is_the_links_fault(error)
         or "Credential" in type(error).__name__
     )
 
 
+def _status(error: BaseException) -> int | None:
+    """The HTTP status, which each library keeps somewhere else, and gcsfs only in its message."""
+    if type(error) is OSError and str(error).startswith("Forbidden: "):
+        return 403
+    holders = error, getattr(error, "response", None)
+    found = (getattr(x, y, None) for x in holders for y in ("status", "status_code", "code"))
+    return next((status for status in found if isinstance(status, int)), None)
+
+
+def _is_refusal(error: BaseException) -> bool:
+    return isinstance(error, PermissionError) or _status(error) in (401, 403)
+
+
 def _is_absent(error: Exception) -> bool:
+    if _status(error) == 404:
+        return True
     # The HTTP file system reports a server that is down or busy as a file that is missing.
     cause = error.__cause__
     from_http = isinstance(cause, TimeoutError) or type(cause).__module__.startswith("aiohttp")

@@ -19,7 +19,7 @@ from saliency_core.io.batches import batched, overlapped
 from saliency_core.io.bulk_listing import list_tree
 from saliency_core.io.failures import failing
 from saliency_core.io.listing import FileInfo, list_dir, local_info, remote_info
-from saliency_core.io.remote import is_s3, request, retrying
+from saliency_core.io.remote import is_hub, is_s3, request, retrying
 from saliency_core.io.urls import Location, basename, is_local, join, local_path, parent
 
 _PARTIAL = re.compile(r"\.saliency-[0-9a-f]{16}\.partial")
@@ -29,8 +29,8 @@ def read_bytes(url: Location) -> bytes:
     if is_local(url):
         with failing("read", url):
             return local_path(url).read_bytes()
-    # With several requests allowed, s3fs first asks for the size.
-    single = {"max_concurrency": 1} if is_s3(url) else {}
+    # Otherwise both first ask for the size.
+    single = {"max_concurrency": 1} if is_s3(url) else {"block_size": 0} if is_hub(url) else {}
     return request("read", url, lambda fs, path: fs.cat_file(path, **single))
 
 
@@ -38,7 +38,9 @@ def read_range(url: Location, start: int, size: int) -> bytes:
     if is_local(url):
         with failing("read", url), local_path(url).open("rb") as file:
             return os.pread(file.fileno(), size, start)
-    return request("read", url, lambda fs, path: fs.cat_file(path, start=start, end=start + size))
+    span = {"start": start, "end": start + size}
+    span |= {"size": start + size} if is_hub(url) else {}
+    return request("read", url, lambda fs, path: fs.cat_file(path, **span))
 
 
 @contextmanager
@@ -48,7 +50,10 @@ def open_read(url: Location) -> Iterator[IO[bytes]]:
         with failing("read", url):
             source = local_path(url).open("rb", buffering=0)
     else:
-        source = request("read", url, lambda fs, path: fs.open(path, "rb", block_size=8 << 20))
+        options = {"block_size": 8 << 20}
+        if is_hub(url) and (found := stat(url)):
+            options["size"] = found.size
+        source = request("read", url, lambda fs, path: fs.open(path, "rb", **options))
     with source, io.BufferedReader(_Reader(source, url), 1 << 16) as file:
         yield file
 
@@ -125,7 +130,7 @@ def stat(url: Location) -> FileInfo | None:
                 path = local_path(url)
                 return local_info(path.name, str(path), path.stat())
         # Hugging Face gives a file's hash only when asked.
-        more = {"expand_info": True} if os.fspath(url).startswith("hf://") else {}
+        more = {"expand_info": True, "refresh": True} if is_hub(url) else {}
         found = request("read", url, lambda fs, path: fs.info(path, **more))
     except MissingFile:
         return None

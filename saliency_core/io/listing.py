@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from saliency_core.errors import Forbidden, MissingFile
 from saliency_core.io.batches import batched
 from saliency_core.io.failures import failing
-from saliency_core.io.remote import filesystem, is_s3, request
+from saliency_core.io.remote import filesystem, is_hub, is_s3, request
 from saliency_core.io.urls import Location, absolute, is_local, join
 
 _SORTED_TOGETHER = 100_000
@@ -65,7 +65,8 @@ def children(folder: str, prefix: str = "") -> Iterator[FileInfo]:
                 yield from (found._replace(name=prefix + found.name) for found in page)
         else:
             root = filesystem(folder)[1].rstrip("/")
-            listed = request("list", folder, lambda fs, path: fs.ls(path, detail=True))
+            fresh = {"refresh": True} if is_hub(folder) else {}
+            listed = request("list", folder, lambda fs, path: fs.ls(path, detail=True, **fresh))
             for found in sorted(listed, key=lambda found: found["name"]):
                 if (path := found["name"].rstrip("/")) != root:
                     name = path.rpartition("/")[2]
@@ -92,6 +93,9 @@ def s3_pages(folder: str, after: str = "", **query: str) -> Iterator[list[FileIn
                     listed[each["Key"]] = {**each, "size": each["Size"], "type": "file"}
             named = ((key[len(prefix) :].removesuffix("/"), listed[key]) for key in sorted(listed))
             yield [remote_info(name, start + name, found) for name, found in named if name]
+            if f"{prefix}/" in listed:  # a folder without a name, from a doubled slash
+                for keys in s3_pages(f"{start}/"):
+                    yield [found._replace(name=f"/{found.name}") for found in keys]
             if not page.get("IsTruncated"):
                 return
             query["ContinuationToken"] = page["NextContinuationToken"]

@@ -9,7 +9,7 @@ from tenacity import Retrying, retry_if_exception, stop_before_delay, wait_expon
 
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.io.failures import failure, is_final
-from saliency_core.io.urls import CHAIN, Location, describe, display
+from saliency_core.io.urls import CHAIN, Location, describe, display, store_of
 
 T = TypeVar("T")
 
@@ -18,12 +18,17 @@ def is_s3(url: Location) -> bool:
     return os.fspath(url).startswith(("s3://", "s3a://"))
 
 
+def is_hub(url: Location) -> bool:
+    """Hugging Face's file system caches listings whatever it is told, and limits API calls."""
+    return os.fspath(url).startswith("hf://")
+
+
 def filesystem(url: Location) -> tuple[Any, str]:
     """The fsspec file system of a URL, with no cache of listings, and the path within it."""
     text = os.fspath(url)
     if CHAIN.search(text):
         return _connect(text, os.getpid())
-    fs = _connect("/".join(text.split("/")[:3]) if "://" in text else "/", os.getpid())[0]
+    fs = _connect(store_of(text) if "://" in text else "/", os.getpid())[0]
     return fs, fs._strip_protocol(text)
 
 

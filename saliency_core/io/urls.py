@@ -7,7 +7,10 @@ from pathlib import Path
 Location = str | os.PathLike[str]
 _URL = re.compile(r"(?:\w+::)*[a-zA-Z][\w+.-]+://")
 CHAIN = re.compile(r"(?=::[a-zA-Z][\w+.-]+://)")
-_USER = re.compile(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/]*)@")
+_PASSWORD = re.compile(r"(?<=://)[^\s/:@\[]*:(?![0-9]*/)[^\s@]*@(?:[^\s/]*@)?")
+"""With its user. It may hold a slash, as AWS keys do, but digits before a slash are a port."""
+_TOKEN = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)(?<!\baz://)[^\s/]*@")
+"""In Azure's URLs, what stands before the @ is the container."""
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
 _SECRET_NAME = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|API_KEY")
 
@@ -39,6 +42,11 @@ def parent(url: Location) -> str:
     return (first.rpartition("/")[0] or "/") + "".join(chained)
 
 
+def store_of(url: Location) -> str:
+    """The scheme, with the bucket or the host."""
+    return "/".join(os.fspath(url).split("/")[:3])
+
+
 def basename(url: Location) -> str:
     return CHAIN.split(display(absolute(url)))[0].rpartition("/")[2]
 
@@ -46,7 +54,9 @@ def basename(url: Location) -> str:
 def display(text: Location) -> str:
     """A URL, or a message that may quote one, without passwords, signatures and keys."""
     text = os.fspath(text)
-    return _QUERY.sub(r"\1", _USER.sub("", text)) if "://" in text else text
+    if "://" not in text:
+        return text
+    return _QUERY.sub(r"\1", _TOKEN.sub("", _PASSWORD.sub("", text)))
 
 
 def describe(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """DuckDB over Parquet files in a temporary folder, within a bound on memory."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -23,11 +24,15 @@ _BATCH = 8192
 
 
 class Database:
-    """It can read and write nothing but `scratch`, and it downloads no extension."""
+    """It can read and write nothing but `scratch`, and it downloads no extension.
+
+    Threads may share it. They take turns, since a connection has one result at a time.
+    """
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._numbers = count()
+        self._turn = threading.RLock()
         self._memory = _LEAST_MEMORY
         settings: dict[str, Any] = {
             "threads": 1,
@@ -51,14 +56,16 @@ class Database:
 
     def expect(self, rows: int) -> None:
         """Above a million rows, a fixed amount of memory would cost too much time."""
-        self._allow(rows * _MEMORY_A_ROW)
+        with self._turn:
+            self._allow(rows * _MEMORY_A_ROW)
 
     def run(self, sql: str, **values: Any) -> list[tuple[Any, ...]]:
         """Of several statements, only the last can take values."""
-        *first, last = self._connection.extract_statements(sql)
-        for statement in first:
-            self._within_memory(partial(self._connection.execute, statement))
-        return self._within_memory(lambda: self._connection.execute(last, values).fetchall())
+        with self._turn:
+            *first, last = self._connection.extract_statements(sql)
+            for statement in first:
+                self._within_memory(partial(self._connection.execute, statement))
+            return self._within_memory(lambda: self._connection.execute(last, values).fetchall())
 
     def one(self, sql: str, **values: Any) -> Any:
         (row,) = self.run(sql, **values)
@@ -96,7 +103,8 @@ class Database:
             reader = self._connection.sql(sql, params=values).to_arrow_reader(_BATCH)
             return self.spool(reader, reader.schema)
 
-        return self._within_memory(spooled)
+        with self._turn:
+            return self._within_memory(spooled)
 
     def view(self, name: str, paths: Sequence[Path], with_id: bool = True) -> None:
         """The files' rows, each with an `id` that stays the same as more files are appended."""

@@ -113,8 +113,9 @@ def _compare_some(db: Database, root: str, origin: str) -> tuple[int, list[str]]
     found += [
         (row, _tar_digest(row, root)) for row in [x for x in rows if x["is_tar"]][:_SAMPLED_TARS]
     ]
-    same = sum(digest == row["digest"] for row, digest in found)
-    return same, [row["name"] for row, digest in found if digest not in (None, row["digest"])]
+    # A Parquet file's digest may go on to say which of its pictures were read.
+    alike = [(row["name"], x == row["digest"].partition("-")[0]) for row, x in found if x]
+    return sum(same for _, same in alike), [name for name, same in alike if not same]
 
 
 def _tar_digest(row: dict[str, Any], root: str) -> str | None:

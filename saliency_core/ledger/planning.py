@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 import pyarrow.parquet as pq
 
 from saliency_core.errors import UsageError
-from saliency_core.inputs.entries import Entry
 from saliency_core.io import files, urls
 from saliency_core.io.batches import batched, overlapped
 from saliency_core.io.lease import Lease
@@ -50,6 +49,7 @@ class Request:
     model_reference: str = ""
     """The model's name or folder, for later runs that name none."""
     limit: int | None = None
+    image_column: str | None = None
 
 
 class Workload(NamedTuple):
@@ -132,10 +132,10 @@ class Plan:
                         part = rows.slice(start, size)
                         yield Shard(part.num_rows, pack(part))
 
-    def example(self) -> Entry | None:
-        """An input that the listing has seen."""
-        rows = self._db.rows("FROM listed WHERE stamp <> '' LIMIT 1")
-        return next((entry_of(row, self._request.source.root) for row in rows), None)
+    def examples(self) -> tuple[str, ...]:
+        """The URLs of a few inputs that the listing has seen."""
+        seen = "FROM (FROM listed WHERE stamp <> '') USING SAMPLE reservoir(4 ROWS) REPEATABLE (0)"
+        return tuple(entry_of(row, self._request.source.root).url for row in self._db.rows(seen))
 
     def untouched_failures(self, most: int) -> list[tuple[str, str]]:
         """Some of the failures that are not worth another download."""
@@ -247,9 +247,18 @@ class Plan:
         return pruned
 
     def _find_given(self) -> bool:
-        """Note the records that were made with other corrections, or of other samples."""
+        """Note the records that were made with other corrections, samples or column of photos."""
         db = self._db
         db.run("CREATE TABLE IF NOT EXISTS chosen (name VARCHAR, samples VARCHAR[], given VARCHAR)")
+        if column := self._request.image_column:
+            db.run(
+                """CREATE OR REPLACE TABLE chosen AS
+                SELECT name, samples, concat(given, 'i' || md5(image_column)) AS given
+                FROM chosen FULL JOIN (
+                    SELECT name, $column AS image_column FROM listed WHERE name ILIKE '%.parquet'
+                ) USING (name)""",
+                column=column,
+            )
         has_given = match_corrections(db, self._request.corrections, self._inputs)
         has_given += db.one("SELECT count(*) FROM chosen")
         records = "SELECT id, input AS name, stem, given, limited FROM records"

@@ -78,7 +78,7 @@ class Record:
     partly_kept: bool = False
     """Whether some of its samples have never been asked for."""
     given: str = ""
-    """A hash of its corrections, after a `c`, and one of the samples that a list named."""
+    """A hash of its corrections, after a `c`, and of the samples or the column asked for."""
     shapes: str = ""
     """The `shapes_digest` of its options."""
     last_url: str = ""

@@ -7,6 +7,8 @@ from saliency_core.ledger.database import Database
 from saliency_core.rendering import naming
 
 _LIKE_OUTPUT = "(?i)(" + "|".join(naming.OUTPUT_SUFFIXES).replace(".", r"\.") + ")/"
+_NO_PATH = r"(^|/)\.{0,2}/"
+"""The key of an object may have doubled slashes, or dots, that a disk would take for others."""
 _STEMS = pa.schema([("id", pa.int64()), ("stem", pa.string())])
 
 
@@ -22,6 +24,7 @@ def assign_stems(db: Database) -> None:
     contested = db.one(
         f"""CREATE TABLE contested AS SELECT id FROM new
         WHERE strlen(name) > {naming.LONGEST_PART} OR regexp_matches(name, '{_LIKE_OUTPUT}')
+            OR regexp_matches(name, '{_NO_PATH}')
             OR {short} IN (
                 SELECT {short} FROM new GROUP BY ALL HAVING count(*) > 1
                 UNION ALL SELECT {stem} FROM records WHERE {stem} IN (SELECT {short} FROM new)
@@ -48,5 +51,6 @@ def _key(text: str) -> str:
 
 def _family(text: str) -> str:
     """The same for any two names that could be given one stem, or block each other."""
+    text = f"regexp_replace({text}, '[/_]*/[/_]*|^[/_]+', '/', 'g')"
     undotted = f"regexp_replace(split_part({text}, '.', 1), '(-[0-9]+)+$', '')"
     return _key(rf"regexp_replace({undotted}, '([^/]{{50}})[^/]*', '\1', 'g')")

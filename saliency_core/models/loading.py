@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import threading
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from saliency_core.errors import UsageError
+from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.models.shipped import SHIPPED, folder_of
 
 if TYPE_CHECKING:
     from saliency_core.models.base import Model
+
+_loading = threading.Lock()
 
 
 def resolve_model(model: str | PathLike[str]) -> str:
@@ -53,3 +57,29 @@ def load_model(model: str | PathLike[str] = "default", device: str = "auto") -> 
     folder = folder_of(reference) if reference in SHIPPED else reference
     # Only `auto` can wait: resolving it may import PyTorch, which a driver may never need.
     return read_model(folder, device if device == "auto" else resolve_device(device))
+
+
+def stored_id(reference: str) -> str | None:
+    """The id of the model that lies at a reference now. A shipped one cannot change."""
+    if reference in SHIPPED:
+        return None
+    from saliency_core.io import urls
+    from saliency_core.io.documents import read_document
+
+    return (read_document(urls.join(reference, "model.json")) or {}).get("id")
+
+
+def cached_model(reference: str, model_id: str | None, device: str) -> Model:
+    """Load a model once for each process. The id tells it from an earlier one at its place."""
+    with _loading:
+        return _loaded(reference, model_id, device)
+
+
+@lru_cache(maxsize=4)
+def _loaded(reference: str, model_id: str | None, device: str) -> Model:
+    from saliency_core.io.urls import display
+
+    model = load_model(reference, device)
+    if model_id not in (None, model.id):
+        raise SaliencyError(f"The model at {display(reference)} changed during the run.")
+    return model

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain, count
 
-from saliency_core.inputs.names import OUTPUT_FOLDERS, contained, is_parquet, split_suffix
+from saliency_core.inputs.names import OUTPUT_FOLDERS, is_parquet, split_suffix
 from saliency_core.rendering.options import Kind, OutputOptions, Shape
 
 OUTPUT_SUFFIXES = (".png", ".jpg", ".webp", ".tar", ".parquet")
@@ -30,7 +30,7 @@ class Stems:
 
     def assign(self, name: str) -> str:
         """The stem for an input that has none yet."""
-        *folders, base = contained(name).split("/")
+        *folders, base = (x if x not in ("", ".", "..") else f"_{x}_" for x in name.split("/"))
         folder = ""
         for part in map(_shortened, folders):
             while _like_output(part) and _key(folder + split_suffix(part)[0]) in self._files:

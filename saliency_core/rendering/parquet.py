@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from saliency_core.inputs.members import member_url
-from saliency_core.inputs.parquet_pictures import ParquetPictures, stated_features
+from saliency_core.inputs.parquet_columns import leaves, stated_features, without
+from saliency_core.inputs.parquet_pictures import ParquetPictures
 from saliency_core.rendering.naming import field_names
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.results import MEASUREMENTS, Row, shown_kind
@@ -27,10 +28,10 @@ class ParquetWriter:
         sizes = pa.struct([(name, _SIZE) for name in self._fields])
         ours = pa.struct([*MEASUREMENTS, ("pictures", sizes)])
         self._added = pa.schema([*((name, _PICTURE) for name in self._fields), (OUR_KEY, ours)])
-        others = [field for field in source.schema if field.name != source.photo_column]
+        others = without(source.schema, source.paths[source.photo_column or ""])
         self._schema = _output_schema(source, others, self._added)
         self._writer = pq.ParquetWriter(file, self._schema, compression="zstd")
-        self._source = _batches(source, [field.name for field in others])
+        self._source = _batches(source, [".".join(path) for path, _ in leaves(others)])
         self._source_group, self._batch, self._end = 0, pa.record_batch([]), 0
         self._theirs: list[pa.RecordBatch] = []
         self._ours: list[Row] = []
@@ -81,7 +82,7 @@ def _output_schema(source: ParquetPictures, others: list[pa.Field], added: pa.Sc
         while field.name in added.names and name in taken:
             name = f"input_{name}"
         fields.append(field.with_name(name))
-        if field.name in stated:
+        if field.name in stated and field == source.schema.field(field.name):
             features[name] = stated[field.name]
     features |= {field.name: {"_type": "Image"} for field in added if field.type == _PICTURE}
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}

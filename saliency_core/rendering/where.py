@@ -13,20 +13,24 @@ from saliency_core.errors import UsageError
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.results import FILE_COLUMNS, SCHEMA, Row, to_table
 
-_CHANGING = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "now", "today"}
+_KEYWORDS = {"localtime", "localtimestamp", "user", "session_user"}
+"""SQL calls these without brackets, and so all that start with `current_`."""
+_ALSO_CHANGING = {"age", "version", "getenv"}
+"""DuckDB lists these as consistent."""
 _lock = threading.Lock()
 
 
 def check_where(expression: str, before_pictures: bool = True) -> set[str]:
     """The columns that the expression reads. Raises UsageError if it is no condition on a row."""
     with _database(expression) as (connection, parsed):
-        tree = connection.execute("SELECT json_serialize_sql($1)", [f"SELECT {parsed}"]).fetchall()
-        nodes = list(_nodes(json.loads(tree[0][0])))
+        nodes = _parsed(connection, parsed)
         if any(node.get("class") in ("SUBQUERY", "WINDOW") for node in nodes):
             raise _wrong(expression, "it sees one row at a time, so it can hold no query")
-        if any(node.get("function_name") in _CHANGING for node in nodes):
+        if changing := _changing(connection, nodes):
             raise _wrong(
-                expression, "every run must choose alike. For a tenth, use hash(path) % 10 = 0"
+                expression,
+                f"every run must choose alike, and {changing} may give another value. Write the "
+                "value out or, for a tenth of the photos, use md5_number(path) % 10 = 0",
             )
         rows = connection.from_arrow(SCHEMA.empty_table())
         rows.filter(parsed)  # which refuses aggregates
@@ -93,6 +97,32 @@ def _connection() -> Any:
         "SET enable_external_access = false; SET lock_configuration = true"
     ).fetchall()
     return connection
+
+
+def _changing(connection: Any, nodes: list[dict[str, Any]]) -> str | None:
+    """A function among the nodes whose value depends on more than its arguments."""
+    called = {node["function_name"].lower() for node in nodes if "function_name" in node}
+    bare = {name.lower() for node in nodes for name in node.get("column_names", ())[:1]}
+    named = called & _ALSO_CHANGING or (called | bare) & _KEYWORDS
+    if named := named or {name for name in called | bare if name.startswith("current_")}:
+        return min(named)
+    known = """SELECT function_name, stability, macro_definition FROM duckdb_functions()
+        WHERE list_contains($1, function_name) ORDER BY ALL"""
+    for name, stability, macro in (
+        connection.execute(known, [[*called]]).fetchall() if called else ()
+    ):
+        inner = [x for x in _parsed(connection, macro or "1") if x.get("function_name") != name]
+        # Macros call `error`, which is volatile only so that it is not run early.
+        if (stability not in (None, "CONSISTENT") and name != "error") or _changing(
+            connection, inner
+        ):
+            return name
+    return None
+
+
+def _parsed(connection: Any, expression: object) -> list[dict[str, Any]]:
+    tree = connection.execute("SELECT json_serialize_sql($1)", [f"SELECT {expression}"]).fetchall()
+    return list(_nodes(json.loads(tree[0][0])))
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:

@@ -35,6 +35,8 @@ EVALUATION_FILES = (
     "f_curve.svg",
     "report.html",
 )
+TESTED = "tested.json"
+"""In the state of a comparison that `test` wrote: its evaluations, the baseline's first."""
 GROUPS_FILE = "groups.csv"
 COMPARISON_FILES = ("table.md", "table.csv", "table.tex", "differences.csv", "report.html")
 
@@ -105,6 +107,18 @@ def evaluation_folder(location: urls.Location) -> str:
     return urls.parent(url) if urls.basename(url) == METRICS else url
 
 
+def evaluations_in(location: urls.Location) -> list[str]:
+    """The folder of one evaluation, or those of the several that `test` or `evaluate` wrote."""
+    folder = evaluation_folder(location)
+    if files.exists(urls.join(folder, METRICS)) or not files.is_dir(folder):
+        return [folder]
+    tested = read_document(urls.join(Folder(folder, "comparison").state, TESTED)) or {}
+    below = listing.walk(folder, lambda x: x.name.count("/") < 3 and "/." not in f"/{x.name}")
+    found = [urls.parent(x.url) for x in below if urls.basename(x.url) == METRICS]
+    last_test = [urls.join(folder, name) for name in tested.get("folders", ())]
+    return last_test or found or [folder]
+
+
 def read_scores(folder: str, columns: list[str], names: Sequence[str] = ()) -> pa.Table:
     """Some columns of an evaluation's `scores.parquet`, for all its photos or for some."""
     with files.open_read(url := urls.join(folder, "scores.parquet")) as file:
@@ -121,7 +135,7 @@ def read_evaluation(location: urls.Location) -> Evaluation:
     if not files.exists(urls.join(folder, METRICS)):
         raise UsageError(
             f"There is no {METRICS} in {urls.display(folder)}. "
-            "Give a folder written by `saliency evaluate --out`."
+            "Give a folder that `saliency evaluate` or `saliency test` wrote."
         )
     try:
         stored = read_document(urls.join(folder, METRICS)) or {}

@@ -9,6 +9,7 @@ from saliency_core.errors import UsageError
 from saliency_core.inputs.datasets import Pictures
 from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.pairs import Matching, match_files, match_photos, or_packed
+from saliency_core.inputs.samples import Columns
 from saliency_core.inputs.scored_folders import (
     check_not_photos,
     dataset_photos,
@@ -34,6 +35,7 @@ class Sources(BaseModel):
     images: str = ""
     map_suffix: str = ""
     mask_suffix: str = ""
+    image_column: str | None = None
     labels: Labels = Labels()
 
     @classmethod
@@ -47,13 +49,14 @@ class Sources(BaseModel):
         write_document(urls.join(state, SOURCES), **places, labels=self.labels)
 
     def match(self, field: str | None = None, spread: Spread = in_threads) -> Matching:
+        columns = Columns(field, self.image_column)
         if self.model:
-            return match_photos(self.masks, None, None, self.mask_suffix, field, spread)
+            return match_photos(self.masks, None, None, self.mask_suffix, columns, spread)
         masks = masks_folder(self.masks)
         check_not_photos(self.maps, masks)
         suffixes = self.map_suffix, self.mask_suffix
         loose = match_maps(self.maps, masks, *suffixes, EVALUATION_FILES, current_maps(self.maps))
-        return or_packed(loose, self.maps, self.masks, "map", field, spread)
+        return or_packed(loose, self.maps, self.masks, "map", columns, spread)
 
     def photos(self, matching: Matching) -> Pictures:
         """To show beside the maps. There may be none."""
@@ -63,7 +66,7 @@ class Sources(BaseModel):
             return matching.photos or dataset_photos(self.masks, self.mask_suffix)
         masks = masks_folder(self.masks)
         loose = match_files(self.images, masks, second_suffix=self.mask_suffix)
-        found = or_packed(loose, self.images, self.masks, "photo")
+        found = or_packed(loose, self.images, self.masks, "photo", Columns(photo=self.image_column))
         if not found.has_pairs():
             raise UsageError(f"No photo in {urls.display(self.images)} is named like a mask.")
         return found.images

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from saliency_core.errors import UsageError
 from saliency_core.io import files, urls
@@ -78,14 +79,19 @@ class History:
         if files.exists(self._url):
             self._table = self._read()
 
-    def add(self, rows: Sequence[Row]) -> None:
-        number = max(self._table["run"].to_pylist(), default=0) + 1
+    @property
+    def next_run(self) -> int:
+        return max(self._table["run"].to_pylist(), default=0) + 1
+
+    def put(self, number: int, rows: Sequence[Row]) -> None:
+        """Store the rows of a run, in place of any that an earlier attempt stored."""
         now = {"run": number, "time": datetime.now(UTC).replace(microsecond=0)}
         storable = [
             {k: one_line(x) if isinstance(x, str) else x for k, x in r.items()} for r in rows
         ]
         added = pa.Table.from_pylist([row | now for row in storable], SCHEMA)
-        self._table = pa.concat_tables([self._table, added], promote_options="permissive")
+        earlier = self._table.filter(pc.not_equal(self._table["run"], number))
+        self._table = pa.concat_tables([earlier, added], promote_options="permissive")
         files.write_bytes(self._url, to_parquet(self._table))
 
     def blank_page(self) -> bytes:

@@ -1,14 +1,13 @@
 """The most doubtful photos of an output folder, with their masks, as a dataset to correct."""
 
-import io
 from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 import pyarrow.compute as pc
-from PIL import Image
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
+from saliency_core.inputs.decoding import decode
 from saliency_core.inputs.members import read_picture
 from saliency_core.inputs.names import READABLE, split_suffix
 from saliency_core.inputs.photos import Photo, decode_photo
@@ -75,7 +74,7 @@ def _copy(row: Row, place: Located, dataset: str) -> None:
         raise PictureError("Changed: it is no longer the photo that was predicted.")
     mask = encode_png(_mask(photo, place))
     if (suffix := split_suffix(row["path"])[1]) not in READABLE:
-        suffix = f".{Image.open(io.BytesIO(data)).format}".lower().replace("jpeg", "jpg")
+        suffix = f".{decode(data, 8).picture.format}".lower().replace("jpeg", "jpg")
     if not files.create(url := urls.join(dataset, "images", place.stem + suffix), data) and (
         files.read_bytes(url) != data
     ):

@@ -205,3 +205,16 @@ def test_an_absent_scheduler_is_refused():
         pytest.raises(UsageError, match="Cannot reach a Dask scheduler"),
     ):
         run(Cluster(f"tcp://127.0.0.1:{free_ports(1)[0]}"), Steps(), names(2))
+
+
+def test_a_paused_worker_is_left_out_and_if_all_are_the_run_ends_with_the_cause():
+    never_killed = {"DASK_DISTRIBUTED__WORKER__MEMORY__TERMINATE": "false"}
+    with dask_cluster(env=never_killed) as servers, Cluster(servers.address) as cluster:
+        servers.add_worker("small", "--memory-limit", "60MiB", "--no-nanny")
+        with pytest.raises(
+            SaliencyError, match=r"small: Dask has paused it.* of its 60 MiB.*needs"
+        ):
+            run(cluster, Steps(), names(4), size=1)
+        servers.add_worker("roomy")
+        outcomes = run(cluster, Steps(), names(12), size=1).values()
+    assert {each["workers"] for each in outcomes} == {("roomy", "roomy")}

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+import tomllib
 from contextlib import ExitStack
 
 import pytest
@@ -82,3 +84,12 @@ def test_its_scheduler_and_workers_predict(compose, tmp_path):
 @pytest.mark.parametrize(("name", "has_gpu"), [("cpu", False), ("gpu", True)])
 def test_the_slurm_files_are_valid(name, has_gpu):
     assert bool(load_toml(INFRA / f"slurm/{name}.toml", SlurmSettings).gpu) == has_gpu
+
+
+def test_the_cpu_image_asks_for_the_pytorch_that_the_package_states():
+    pipeline = re.search(r"RUN (grep .*) >/tmp/torch.txt", (INFRA / "Dockerfile").read_text())[1]
+    command = pipeline.replace("/source/", "")
+    asked = subprocess.check_output(command, shell=True, cwd=INFRA.parent, text=True).split()
+    stated = tomllib.loads((INFRA.parent / "pyproject.toml").read_text())["project"]
+    assert asked == [each for each in stated["dependencies"] if each.startswith("torch")]
+    assert len(asked) == 2

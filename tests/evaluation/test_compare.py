@@ -18,6 +18,7 @@ from saliency_core.reports.evaluation_files import read_evaluation
 from saliency_flows.compare import compare
 from scoring import evaluated, save, write_pairs
 from services import saliency
+from support import copy_pairs
 
 NAMES = [str(number) for number in range(40)]
 SVG = "{http://www.w3.org/2000/svg}"
@@ -119,7 +120,7 @@ def test_wrong_usage_gets_one_sentence_and_writes_nothing(runs, tmp_path):
     copy = shutil.copytree(runs / "fine", tmp_path / "copy")
     for given_folders, options, message in [
         ([runs / "fine", copy], {}, "are both fine on big"),
-        ([runs / "big"], {}, "written by `saliency evaluate --out`"),
+        ([runs / "big"], {}, "`saliency evaluate` or `saliency test` wrote"),
         ([runs / "fine"], {"metrics": ["maxf"]}, "no metric 'maxf'"),
         ([runs / "fine"], {"baseline": "rough"}, "rough is none of fine"),
     ]:
@@ -178,3 +179,16 @@ def test_no_text_keeps_a_special_meaning(text):
     bare = re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]|\{[\[*]\}", "", latex(text))
     assert not set(bare) & set("\\{}$%&#^_~<>|[*\n")
     assert not set(re.sub(r"\\.", "", markdown(text))) & set("\\`*_[]|<>\n")
+
+
+def test_it_takes_the_folders_that_test_and_evaluate_wrote(tmp_path):
+    for name in ("one", "two"):
+        copy_pairs("duts-val", 3, tmp_path / name)
+        shutil.copytree(tmp_path / name / "masks", tmp_path / "perfect" / name)
+    saliency("test", "one", "two", "--model", "hs", "--out", "tested", cwd=tmp_path)
+    saliency("evaluate", "perfect", "one", "two", "--out", "scored", cwd=tmp_path)
+    saliency("compare", "tested", "scored", "--metrics", "iou", "--out", "both", cwd=tmp_path)
+    header, *table = csv.reader((tmp_path / "both/table.csv").read_text().splitlines())
+    assert [row[0] for row in table] == ["hs", "perfect"]
+    assert {cell[:3] for cell in header[1:-1]} == {"one", "two"}
+    assert all(all(row[:-1]) for row in table)

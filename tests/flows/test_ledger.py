@@ -3,7 +3,8 @@
 import shutil
 import tempfile
 import weakref
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -15,6 +16,7 @@ from corpora import InProcess, identities, numbered, outputs, photo, put, rows
 from full_disk import disk_full_after
 from saliency_core.errors import StorageError
 from saliency_core.ledger import database, ledger, publishing
+from saliency_core.ledger.database import Database
 from saliency_flows.predict import predict
 from services import TESTS
 
@@ -131,3 +133,12 @@ def test_a_closed_database_leaves_no_connection_for_the_garbage_collector(tmp_pa
     assert list(db.rows("SELECT 1 AS one")) == [{"one": 1}]
     db.close()
     assert connection() is None
+
+
+def test_threads_that_share_a_database_each_get_their_own_answers(tmp_path):
+    def ask(number):
+        rows = db.rows("SELECT $number AS n FROM range(20000)", number=number)
+        return db.one("SELECT $number", number=number), [row["n"] for row in rows]
+
+    with closing(Database(tmp_path)) as db, ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(ask, range(40))) == [(n, [n] * 20000) for n in range(40)]

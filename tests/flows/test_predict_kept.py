@@ -76,7 +76,7 @@ def assert_fresh(run, out, tmp_path):
 @contextmanager
 def no_model():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(model_jobs, "_model", None)
+        patch.setattr(model_jobs, "cached_model", None)
         yield
 
 
@@ -101,7 +101,7 @@ def test_no_option_runs_the_model_again_and_the_bytes_are_a_fresh_runs(run, out,
 def test_photos_that_a_filter_drops_are_not_read(run, corpus, monkeypatch, assert_fresh):
     run(loose := f"{corpus}/*.jpg", save="none")
     read, original = [], content._read
-    monkeypatch.setattr(content, "_read", lambda entry: read.append(entry.name) or original(entry))
+    monkeypatch.setattr(content, "_read", lambda x, y: read.append(x.name) or original(x, y))
     options = {"save": "crop", "where": "path = '002.jpg' AND status = 'ok'"}
     assert run(loose, **options) == (0, 4, 0, 0)
     assert read == ["002.jpg"]

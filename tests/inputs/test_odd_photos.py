@@ -33,6 +33,7 @@ LIGHT = np.where(CUP <= 10, CUP / 255 / 12.92, ((CUP / 255 + 0.055) / 1.055) ** 
 LIGHT_2020 = LIGHT @ [[0.6274, 0.0691, 0.0164], [0.3293, 0.9195, 0.0880], [0.0433, 0.0114, 0.8956]]
 JPEG = saved(CUP, "JPEG", quality=95, subsampling=0)
 PROGRESSIVE = saved(CUP, "JPEG", quality=95, subsampling=0, progressive=True)
+VIDEO = b"\0\0\0\x18ftypmp42" + np.random.default_rng(0).bytes(30_000)
 RESTARTS = saved(CUP, "JPEG", quality=95, subsampling=0, restart_marker_rows=1)
 
 
@@ -119,6 +120,9 @@ def odd_photos():
         "half_an_end_marker.jpg": JPEG[:-1],
         "progressive.jpg": PROGRESSIVE[:-2],
         "restarts.jpg": RESTARTS[:-2],
+        "video_for_an_end_marker.jpg": JPEG[:-2] + VIDEO,
+        "progressive_then_video.jpg": PROGRESSIVE[:-2] + VIDEO,
+        "restarts_then_a_jpeg.jpg": RESTARTS[:-2] + JPEG,
         "padded.jpg": JPEG + bytes(999),
         "rgb12.jpg": bytes(imagecodecs.jpeg8_encode(deep(CUP, 12), 95, bitspersample=12)),
         "long_xmp.png": saved(CUP, pnginfo=text),
@@ -167,6 +171,8 @@ CUT = {
     "cut.jpg": JPEG[:-20],
     "cut_at_a_restart.jpg": RESTARTS[: RESTARTS.rindex(b"\xff\xd1")],
     "cut_then_zeros.jpg": JPEG[:-900] + bytes(9000),
+    "cut_then_video.jpg": JPEG[:-2000] + VIDEO,
+    "cut_progressive_then_video.jpg": PROGRESSIVE[:-2000] + VIDEO,
     "cut_in_last_scan.jpg": PROGRESSIVE[:-50],
     "cut_between_scans.jpg": PROGRESSIVE[: PROGRESSIVE.rindex(b"\xff\xc4")],
     "cut12.jpg": PHOTOS["rgb12.jpg"][0][:-500],
@@ -195,7 +201,7 @@ def test_the_command_sees_the_picture(run, name):
     folder, rows = run
     data, expected = PHOTOS[name]
     assert rows[name]["status"] == "ok", rows[name]["error"]
-    crop = np.asarray(Image.open(folder / "out" / rows[name]["crop"]))
+    crop = np.asarray(decoding.open_picture((folder / "out" / rows[name]["crop"]).read_bytes()))
     assert crop.shape == expected.shape
     lossy = name.endswith((".jpg", ".avif", ".heic")) or "jpeg" in name or "lab" in name
     assert np.abs(crop - expected.astype(float)).mean() < (5 if lossy else 2)

@@ -1,6 +1,8 @@
 """The Python API gives what the command writes."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
@@ -8,12 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 
 import saliency_core
 from corpora import photo, put
-from saliency_core import in_memory
 from saliency_core.errors import PictureError, UsageError
+from saliency_core.inputs.pillow_settings import pillow_settings
+from saliency_core.models import loading
+from saliency_core.models.storage import save_model
 from services import TESTS, saliency
 
 PORTRAIT = TESTS / "rendering/data/portrait.jpg"
@@ -51,9 +55,9 @@ def test_a_model_takes_bytes_and_files(tmp_path):
 
 
 def test_columns_are_added_to_pandas_and_dask_with_one_model(tmp_path, monkeypatch):
-    loads, load = [], in_memory.load_model
-    monkeypatch.setattr(in_memory, "load_model", lambda *x: loads.append(x) or load(*x))
-    in_memory._loaded.cache_clear()
+    loads, load = [], loading.load_model
+    monkeypatch.setattr(loading, "load_model", lambda *x: loads.append(x) or load(*x))
+    loading._loaded.cache_clear()
     contents = {"a.jpg": photo(1), "bad.jpg": b"junk", "c.jpg": photo(2)}
     put(tmp_path, contents)
     frame = pd.DataFrame({"file": [str(tmp_path / x) for x in contents]}, index=[7, 7, 9])
@@ -73,3 +77,25 @@ def test_columns_are_added_to_pandas_and_dask_with_one_model(tmp_path, monkeypat
     with pytest.raises(UsageError, match="prefix"):
         saliency_core.add_columns(by_path, "file", "hs")
     assert "new_width" in saliency_core.add_columns(by_path, "file", "hs", prefix="new_")
+
+
+def test_a_model_that_is_trained_again_takes_the_old_ones_place(tmp_path):
+    first = saliency_core.load_model("fast", "cpu")
+    second = replace(first, recipe=first.recipe.model_copy(update={"name": "retrained"}))
+    frame = pd.DataFrame({"photo": [b"no picture"]})  # its row names the model all the same
+    for model in (first, second):
+        save_model(model, tmp_path)
+        for given in (frame, dd.from_pandas(frame, npartitions=1)):
+            found = saliency_core.add_columns(given, "photo", tmp_path)["model"]
+            assert list(found) == [model.id]
+    assert first.id != second.id
+
+
+def test_the_programs_settings_of_pillow_are_left_as_they_were(monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 50_000)
+    with pytest.raises(PictureError, match="Truncated"):
+        saliency_core.detect(photo(1, "PNG")[:900], "hs")
+    assert (ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS) == (True, 50_000)
+    with pillow_settings(1), ThreadPoolExecutor() as other_thread:
+        assert other_thread.submit(bool, ImageFile.LOAD_TRUNCATED_IMAGES).result()

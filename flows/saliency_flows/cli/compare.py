@@ -19,7 +19,7 @@ def chosen_metrics(given: str | None) -> list[str]:
 def command(
     evaluations: Annotated[
         list[str],
-        typer.Argument(metavar="EVALUATION...", help="Folders written by evaluate --out."),
+        typer.Argument(metavar="EVALUATION...", help="Folders that evaluate or test wrote."),
     ],
     out: Annotated[
         str, typer.Option(metavar="DIR", help="Where to write tables, curves and the report.")

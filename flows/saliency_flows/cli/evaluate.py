@@ -8,6 +8,7 @@ from saliency_flows.cli.options import (
     ClusterOption,
     ForegroundOption,
     IgnoreOption,
+    ImageColumnOption,
     WorkersOption,
     exit_if_failed,
 )
@@ -59,6 +60,7 @@ def command(
     metadata: MetadataOption = None,
     foreground: ForegroundOption = None,
     ignore: IgnoreOption = None,
+    image_column: ImageColumnOption = None,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
 ) -> None:
@@ -91,6 +93,7 @@ def command(
                 ignore=ignore,
                 by=by,
                 metadata=metadata,
+                image_column=image_column,
                 cluster=handle,
             )
             evaluation = summary.evaluation

@@ -8,6 +8,7 @@ from saliency_flows.cli.options import (
     ClusterOption,
     Device,
     DeviceOption,
+    ImageColumnOption,
     WorkersOption,
     exit_if_failed,
     run_stage,
@@ -38,6 +39,7 @@ def command(
         bool,
         typer.Option("--prune", help="Delete this recipe's shards that hold none of the photos."),
     ] = False,
+    image_column: ImageColumnOption = None,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
     device: DeviceOption = Device.auto,
@@ -48,7 +50,9 @@ def command(
     from saliency_flows.extract import dataset_photos, extract
 
     settings = load_recipe(recipe)
-    photos, token_photos = dataset_photos(dataset, images, masks, mask_suffix, settings)
+    photos, token_photos = dataset_photos(
+        dataset, images, masks, mask_suffix, settings, image_column
+    )
     summary = run_stage(
         extract,
         photos,

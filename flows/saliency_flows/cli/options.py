@@ -62,6 +62,14 @@ IgnoreOption = Annotated[
         rich_help_panel=_MASKS,
     ),
 ]
+ImageColumnOption = Annotated[
+    str | None,
+    typer.Option(
+        "--image-column",
+        metavar="NAME",
+        help="The column of photos in Parquet files, such as data.image.",
+    ),
+]
 UnusualMasksOption = Annotated[
     bool,
     typer.Option(

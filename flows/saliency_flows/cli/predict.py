@@ -8,6 +8,7 @@ from saliency_flows.cli.options import (
     ClusterOption,
     Device,
     DeviceOption,
+    ImageColumnOption,
     WorkersOption,
     exit_if_failed,
     run_stage,
@@ -118,6 +119,7 @@ def command(
     replace: Annotated[
         bool, _rerun("--replace", text="Let this corpus take the place of another one in DIR.")
     ] = False,
+    image_column: ImageColumnOption = None,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
     device: DeviceOption = Device.auto,
@@ -154,6 +156,7 @@ def command(
         root=root,
         limit=limit,
         dry_run=dry_run,
+        image_column=image_column,
         workers=workers,
         cluster=cluster,
         device=device,

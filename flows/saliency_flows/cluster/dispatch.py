@@ -26,6 +26,7 @@ from saliency_flows.console import say
 _SHARDS_A_THREAD = 2
 _REFRESH_SECONDS = 0.5
 _QUIET_SECONDS = 10
+_ASK_SECONDS, _PAUSE_SECONDS = 3, 12
 _MOST_LOSSES = 6
 _CRASHES_IN_A_ROW = 20
 
@@ -60,6 +61,8 @@ class Dispatcher:
         self._crashes = -known_crashes  # only new ones suggest a fault elsewhere
         self._any_worked = False
         self._refreshed = 0.0
+        self._active = self._asked = time.monotonic()
+        """When a task was last known to run, and when the scheduler was last asked."""
 
     def start(self) -> Workers:
         """Wait for workers that can do the job."""
@@ -98,7 +101,7 @@ class Dispatcher:
                 break
             attempt = self._again.popleft()
             future = self._backend.call(self._run(self._tasks(attempt)))
-            self._flying[future] = attempt
+            self._flying[future], self._active = attempt, time.monotonic()
             future.add_done_callback(self._arrived.put)
         return bool(self._flying)
 
@@ -106,7 +109,7 @@ class Dispatcher:
         done = None
         with suppress(Empty):
             future = self._arrived.get(timeout=_REFRESH_SECONDS)
-            attempt = self._flying.pop(future, None)
+            attempt, self._active = self._flying.pop(future, None), time.monotonic()
             if attempt and not attempt.needs and future.exception():
                 # A worker that has just joined may have had it, and may even lack our code.
                 attempt.confined = True
@@ -131,6 +134,25 @@ class Dispatcher:
         for future, attempt in list(self._flying.items()):
             if any(present.isdisjoint(allowed) for allowed in attempt.needs) and future.cancel():
                 self._lose(self._flying.pop(future))
+        if self._flying and time.monotonic() - max(self._active, self._asked) > _ASK_SECONDS:
+            self._end_any_stall()
+
+    def _end_any_stall(self) -> None:
+        """Dask would also wait for ever with tasks that no worker starts."""
+        busy, paused = self._workers.activity()
+        self._asked = time.monotonic()
+        if busy:
+            self._active = self._asked
+        idle = self._asked - self._active
+        if paused and idle > _PAUSE_SECONDS:
+            self._workers.leave_out(paused)
+            for future in [each for each in self._flying if each.cancel()]:
+                self._again.append(replace(self._flying.pop(future), confined=True))
+        elif idle > max(self._backend.patience, 2 * _PAUSE_SECONDS):
+            raise SaliencyError(
+                f"No worker on {self._backend.description} has started a task for {idle:.0f} s, "
+                f"though some are waiting. See the scheduler's log.{self._backend.log_tail()}"
+            )
 
     def _lose(self, attempt: _Attempt) -> None:
         self.lost_workers = True
@@ -142,7 +164,8 @@ class Dispatcher:
 
     def _dying(self) -> SaliencyError:
         place = self._backend.description
-        return SaliencyError(f"Workers on {place} {KEEP_DYING}{self._backend.log_tail()}")
+        need = f"Each needs a limit of about {self._workers.needed_memory:,} MiB."
+        return SaliencyError(f"Workers on {place} {KEEP_DYING} {need}{self._backend.log_tail()}")
 
     def _tasks(self, attempt: _Attempt) -> list[_Task]:
         """One task or, with GPU workers, three, of which each takes the earlier ones' results."""

@@ -1,10 +1,12 @@
 """Which workers there are, and whether each can do a job. None gets work before it is asked."""
 
 import asyncio
+import math
 import uuid
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from typing import NamedTuple
 
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.features.device import usable_gpus
@@ -17,6 +19,15 @@ from saliency_flows.console import say
 
 _DISTRIBUTION = "saliency-flows"
 _NAMED_WORKERS = 5
+_HEADROOM = 1.4
+"""Dask pauses a worker at 80% of its limit, and a photo takes some memory too."""
+
+
+class Activity(NamedTuple):
+    busy: bool
+    """Whether any worker is running a task, ours or another's."""
+    paused: dict[str, dict]
+    """What the scheduler says of each paused worker, by its address."""
 
 
 @dataclass(frozen=True)
@@ -106,12 +117,49 @@ class Workers:
             self._begun = True
         backend.tend(one.name for one in self._known.values())
 
+    def activity(self) -> Activity:
+        """Ask the scheduler what the workers are doing. With thousands of them this is slow."""
+        backend = self._backend
+        found = backend.ask(lambda: backend.client.scheduler.identity(n_workers=-1))["workers"]
+        ours = {key: found[key] for key in {*self.for_shards, *self.for_backbone} & found.keys()}
+        counts = (one["metrics"].get("task_counts", {}) for one in ours.values())
+        return Activity(
+            busy=any(each.get("executing") or each.get("long-running") for each in counts),
+            paused={key: one for key, one in ours.items() if one["status"] == "paused"},
+        )
+
+    def leave_out(self, paused: dict[str, dict]) -> None:
+        """Stop using workers that Dask has paused. Raises SaliencyError if none would be left."""
+        for key, one in paused.items():
+            limit, used = (one["memory_limit"] or 0) / 2**20, one["metrics"]["memory"] / 2**20
+            need = max(self.needed_memory, used * _HEADROOM)
+            why = (
+                f"Dask has paused it, since it uses {used:,.0f} of its {limit:,.0f} MiB of memory. "
+                f"A worker needs a limit of about {need:,.0f} MiB for this "
+                "job, and more for large photos."
+            )
+            self._known[key] = replace(self._known[key], problem=why)
+        if paused.keys() >= set(self.for_shards) or paused.keys() >= set(self.for_backbone):
+            worker = self._known[min(paused)]
+            raise SaliencyError(
+                f"No worker on {self._backend.description} can go on. {worker.name}: "
+                f"{worker.problem} Finished work is kept."
+            )
+        self._vetted -= paused.keys()
+        self._assign()
+
+    @property
+    def needed_memory(self) -> int:
+        """The limit, in MiB, under which a worker can do the job."""
+        return math.ceil(self._job.worker_megabytes * _HEADROOM / 100) * 100
+
     @property
     def all_alike(self) -> bool:
         """Whether any worker will do. Naming thousands with every task would slow the scheduler."""
         if self.for_shards is not self.for_backbone or self.device != "cpu":
             return False
-        return not self._backend.remote or len(self.for_shards) == len(self.present)
+        is_ours = not (self._backend.remote or any(x.problem for x in self._known.values()))
+        return is_ours or len(self.for_shards) == len(self.present)
 
     @property
     def lacking(self) -> str:

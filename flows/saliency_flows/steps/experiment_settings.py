@@ -47,6 +47,7 @@ class Dataset(Settings):
     images: Place | None = None
     masks: Place | None = None
     mask_suffix: str = ""
+    image_column: str | None = None
     foreground: MaskValues = None
     ignore: MaskValues = None
     unusual_masks: bool = False
@@ -79,6 +80,7 @@ class Predict(OutputOptions):
     replace: bool = False
     corrections: Place | None = None
     root: Place | None = None
+    image_column: str | None = None
     on_model_change: Literal["refuse", "keep", "redo"] | None = None
 
     @property
@@ -234,7 +236,11 @@ def _changed(
 
 def _pairing(given: Dataset, companion: Companion | None) -> Pairing:
     found = find_pairs(
-        given.dataset, images=given.images, masks=given.masks, mask_suffix=given.mask_suffix
+        given.dataset,
+        images=given.images,
+        masks=given.masks,
+        mask_suffix=given.mask_suffix,
+        image_column=given.image_column,
     ).labelled(Labels.parse(given.foreground, given.ignore))
     return replace(found, pairs=with_companions(found.pairs, companion))
 

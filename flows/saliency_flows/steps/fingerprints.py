@@ -28,6 +28,7 @@ def as_listed(pairs: Iterable[Pair]) -> list[list[str]]:
             pair.name,
             *(entry.signature or uuid.uuid4().hex for entry in (pair.image, pair.mask)),
             *_labels(pair),
+            *_column(pair.image),
         ]
         for pair in pairs
     ]
@@ -44,6 +45,11 @@ def as_read(pairs: Sequence[Pair], cluster: Cluster) -> list[list[str | None]]:
         [pair.name, digests[pair.image.url], digests[pair.mask.url], *_labels(pair)]
         for pair in pairs
     ]
+
+
+def _column(photo: Entry) -> list[str]:
+    """Another column of a Parquet file has the same listing."""
+    return [photo.url.rpartition(",")[2]] if "#!cell=" in photo.url else []
 
 
 def _labels(pair: Pair) -> list[str]:

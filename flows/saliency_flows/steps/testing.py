@@ -116,6 +116,7 @@ def evaluate_test_set(
         dataset=name,
         images=images,
         mask_suffix=given.mask_suffix,
+        image_column=given.image_column,
         foreground=given.foreground,
         ignore=given.ignore,
         allow_missing=bool(predicted.failed or plan.tests[name].without_image),

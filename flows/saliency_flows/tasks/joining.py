@@ -59,7 +59,9 @@ class JoinJob(Job[Join, Closed]):
         job, (tar, pieces) = self.samples, shard
         pending, old = tar.pending, tar.pending.record
         writer, spent = ShardWriter(job.permit, tar.digest), tuple(x.part.url for x in pieces)
-        if urls.is_local(pending.entry.url):  # its batches were read from the original
+        if (
+            urls.is_local(pending.entry.url) and pending.entry.stamp
+        ):  # its batches were read from the original
             now = files.stat(pending.entry.url)
             if not now or (now.size, now.stamp) != (pending.entry.size, pending.entry.stamp):
                 files.remove_all(spent)
@@ -126,9 +128,8 @@ class JoinJob(Job[Join, Closed]):
             output: TarWriter | ParquetWriter = TarWriter(file)
             if is_parquet(name):
                 download = None if urls.is_local(url) else held_copy(tar).download
-                output = ParquetWriter(
-                    file, stack.enter_context(parquet_of(url, download)), options
-                )
+                source = stack.enter_context(parquet_of(url, download, tar.image_column))
+                output = ParquetWriter(file, source, options)
             stack.callback(output.close)
             yield output
 

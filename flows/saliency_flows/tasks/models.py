@@ -4,16 +4,15 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from saliency_core.errors import PictureError, SaliencyError
+from saliency_core.errors import PictureError
 from saliency_core.inputs.photos import Photo
-from saliency_core.io import urls
 from saliency_core.models.base import Model, Prediction
-from saliency_core.models.loading import load_model
+from saliency_core.models.loading import cached_model
 from saliency_flows.cluster.jobs import FirstStep, Item, Outcome, PhotoJob, Result, Shard
 
 if TYPE_CHECKING:
@@ -22,15 +21,6 @@ if TYPE_CHECKING:
 _BYTES_A_TREE = 3 << 20
 _NO_STEP = ...
 """In place of what is for the device. It is still itself on another worker."""
-
-
-@lru_cache(maxsize=2)
-def _model(reference: str, model_id: str, device: str) -> Model:
-    # The id is part of the key: a worker may outlive the model that was at this path.
-    model = load_model(reference, device)
-    if model.id != model_id:
-        raise SaliencyError(f"The model at {urls.display(reference)} changed during the run.")
-    return model
 
 
 class Kept(NamedTuple):
@@ -105,7 +95,7 @@ class ModelJob(PhotoJob[Shard, Result, Item, Kept, Outcome]):
             self._model(device).predict(trial_picture())
 
     def _model(self, device: str = "cpu") -> Model:
-        return _model(self.reference, self.model_id, device)
+        return cached_model(self.reference, self.model_id, device)
 
 
 def trial_picture() -> np.ndarray:

@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError
 from saliency_core.inputs.content import Content, read_photos
-from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.members import require_visible
 from saliency_core.inputs.names import OUTPUT_FOLDERS, split_suffix
 from saliency_core.inputs.padding import unpadded
@@ -75,9 +74,10 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
     options: OutputOptions
     permit: Permit
     source: Source
-    example: Entry | None
-    """An input that the driver has seen, and that every worker must be able to see."""
+    examples: tuple[str, ...]
+    """The URLs of inputs that the driver has seen. They tell whether a worker has access."""
     seconds_per_unit: float = field()
+    image_column: str | None = None
     label: str = "Predicting"
     needs_model: bool = True
     """If not, it is loaded only for a photo that proves to need it after all."""
@@ -94,8 +94,7 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
         self.permit.confirm()
         if self.needs_model:
             super().check()
-        if self.example:
-            require_visible(self.example.url)
+        require_visible(*self.examples)
 
     def warm_up(self, device: str) -> None:
         if self.needs_model:
@@ -212,7 +211,7 @@ class PhotosJob(PredictJob[Shard, Finished, Fetched]):
                 wanted.append(pending)
         predictions = read_spans(self.permit.folder, [each.kept for each in wanted])
         masks = read_photos([mask for each in wanted for mask in each.corrections.values()])
-        contents = read_photos([each.entry for each in wanted])
+        contents = read_photos([each.entry for each in wanted], self.examples)
         for pending, content, prediction in zip(wanted, contents, predictions, strict=True):
             prediction = prediction if kept_is_true(pending, content.digest) else b""
             mask = next(masks) if pending.corrections else None

@@ -60,6 +60,7 @@ class Tar(NamedTuple):
     """Those that this run does."""
     limited: bool = False
     """Whether a limit leaves others undone."""
+    image_column: str | None = None
 
     @property
     def weight(self) -> float:
@@ -126,7 +127,7 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
         spans = [span for chosen in shard.groups for span in chosen.kept.values()]
         predictions = dict(zip(spans, read_spans(self.permit.folder, spans), strict=True))
         try:
-            with reading(pending.entry):
+            with reading(pending.entry, self.examples):
                 read = _reader(tar, [chosen.group for chosen in shard.groups])
                 for number, group, kept in shard.groups:
                     name = pending.entry.name
@@ -192,9 +193,9 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
     def open(self, pending: Pending, worker: str) -> tuple[Tar, list[Chosen]]:
         """With the groups that are asked for. Raises PictureError if it cannot be opened."""
         entry, old = pending.entry, pending.record
-        with reading(entry):
+        with reading(entry, self.examples):
             digest = old.digest if entry.signature == old.signature != "" else ""
-            archive = open_archive(entry.name, entry.url, digest)
+            archive = open_archive(entry.name, entry.url, digest, self.image_column)
         digest, groups, damage, compressed, copy = archive.contents
         if copy:
             _keep(archive)
@@ -209,7 +210,10 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
                 chosen.append(Chosen(number, group, spans))
         members = (member.name for group in groups for member in group.members)
         pending = pending._replace(corrections=by_sample_key(pending.corrections, members))
-        return Tar(pending, digest, damage, compressed, worker if copy else "", len(chosen)), chosen
+        if archive.has_links:  # the listing cannot tell when it has changed
+            pending = pending._replace(entry=entry._replace(stamp=""))
+        tar = Tar(pending, digest, damage, compressed, worker if copy else "", len(chosen))
+        return tar._replace(image_column=self.image_column), chosen
 
 
 def spread_sample(chosen: list[Chosen], count: int) -> list[Chosen]:
@@ -242,7 +246,7 @@ class OpenJob(Job[Shard, Opened | Closed]):
             if old.error.startswith(IN_THE_WAY) and job.options.save:
                 writer.needs(pending, archive_path(old.input, old.stem), None)
             tar, chosen = job.open(pending, work.worker)
-            digest = tar.digest
+            pending, digest = tar.pending, tar.digest
             if not chosen:
                 release(digest)
                 raise PictureError(tar.damage or nothing_found(pending))
@@ -331,7 +335,7 @@ def held_copy(tar: Tar) -> Archive:
     """This process's copy, which is made again if another worker opened the archive."""
     if archive := _copies.get(tar.digest):
         return archive
-    archive = open_archive(tar.pending.entry.name, tar.pending.entry.url)
+    archive = open_archive(tar.pending.entry.name, tar.pending.entry.url, "", tar.image_column)
     if archive.contents.digest != tar.digest:
         raise changed(tar)
     _keep(archive)
