@@ -189,7 +189,7 @@ def test_a_new_model_behind_a_shipped_name_keeps_finished_photos(photos, out, mo
     from saliency_core.models.hs import Choices, HierarchicalSaliency
 
     first = rows(out)["000.jpg"]["model"]
-    for module in ("saliency_flows.predict", "saliency_flows.tasks.models"):
+    for module in ("saliency_flows.predict", "saliency_core.models.loading"):
         monkeypatch.setattr(
             sys.modules[module],
             "load_model",

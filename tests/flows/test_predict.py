@@ -70,9 +70,9 @@ def run(corpus, out, monkeypatch):
                 **chosen,
             )
 
-    monkeypatch.setattr(stage, "resolve_model", str)
+    monkeypatch.setattr("saliency_flows.steps.remembered.resolve_model", str)
     monkeypatch.setattr(stage, "load_model", load)
-    monkeypatch.setattr(model_jobs, "load_model", load)
+    monkeypatch.setattr("saliency_core.models.loading.load_model", load)
     return run
 
 

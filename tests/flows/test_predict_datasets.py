@@ -98,7 +98,7 @@ def test_a_padded_sample_is_reviewed_and_corrected_at_its_files_size(folder):
     saliency("review", "out", "--out", "review", "--where", where, cwd=folder)
     mask = folder / "review/masks/parquet/00000/000000001.png"
     made = pq.read_table(folder / "out/parquet/parquet/00000.parquet")["mask"][1]["bytes"].as_py()
-    assert np.array_equal(Image.open(mask), opened(made))
+    assert np.abs(np.asarray(Image.open(mask), int) - opened(made)).mean() < 5  # its edge is soft
     Image.new("L", (128, 128), 255).save(mask)
     shutil.copytree(folder / "out", folder / "copy")
     run = saliency(

@@ -118,7 +118,7 @@ def test_photos_that_a_filter_drops_are_not_read(run, corpus, monkeypatch, asser
         ("objects = 'one'", "convert"),
         ("path IN (FROM 'list.csv')", "no query"),
         ("width > avg(width)", "aggregate"),
-        ("random() < 0.1", "hash"),
+        ("random() < 0.1", "md5_number"),
         ("crop IS NULL", "before pictures"),
         ("confidence > 0.5", "no confidence"),
         ("st_area(path) > 0", "st_area"),

@@ -1,9 +1,9 @@
-"""Makes `format-1/` with the release that wrote that format, commit 6c61822.
+"""Makes `format-1/` with release 0.1.0 (commit 6c61822), or `format-2/` with 0.2.0 (025cd82).
 
     git worktree add RELEASE 6c61822
-    PYTHONPATH=RELEASE:RELEASE/flows python tests/released/make.py
+    PYTHONPATH=RELEASE:RELEASE/flows python tests/released/make.py 1
 
-The folder stands for what users have on their disks: never make it again with a later release.
+The folders stand for what users have on their disks: never make one again with a later release.
 The photos are scikit-image's samples, and each mask is an ellipse round the subject.
 """
 
@@ -13,12 +13,15 @@ import socket
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageOps
 from skimage import data
 
-HERE = Path(__file__).parent / "format-1"
+FORMAT = int(sys.argv[1])
+HERE = Path(tempfile.gettempdir(), f"format-{FORMAT}")
+"""Format 2 notes where its corpus lay, so it is made outside the checkout."""
 SUBJECTS = {
     "astronaut": (0.05, 0.03, 0.72, 1.0),
     "chelsea": (0.1, 0.0, 0.85, 1.0),
@@ -111,6 +114,31 @@ def hide_host():
         path.write_text(path.read_text().replace(f" on {socket.gethostname()}", " on a-host"))
 
 
+def add_format_2():
+    """Corrections, a Parquet corpus, a tar that a limit left half done, and graded masks."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    put("inputs/mixed/a.jpg", photo("coffee", 2))
+    put("inputs/mixed/b.jpg", photo("rocket", 2))
+    cells = [{"bytes": photo("camera", n), "path": f"{n}.jpg"} for n in range(2)]
+    pq.write_table(pa.table({"image": cells}), HERE / "inputs/mixed/p.parquet")
+    put("inputs/fix/a.png", encoded(pair("coffee", 2)[1], "PNG"))
+    saliency(
+        "predict inputs/mixed --out corrected --model fast --save mask --corrections inputs/fix"
+    )
+    put("inputs/shards/t.tar", tar_of({f"{n}.jpg": photo("chelsea", n) for n in range(4)}))
+    saliency("predict inputs/shards --out half-done --model hs --limit 2")
+
+    for number, tone in enumerate((0, 43, 85)):
+        mask = pair("rocket", number)[1]
+        put(f"inputs/graded/maps/{number}.png", encoded(mask, "PNG"))
+        mask.paste(tone, (2, 2, 22, 22))
+        put(f"inputs/graded/masks/{number}.png", encoded(mask, "PNG"))
+    saliency("evaluate inputs/graded/maps inputs/graded/masks --out graded")
+    saliency("test inputs/test --model hs --out tested")
+
+
 def main():
     shutil.rmtree(HERE, ignore_errors=True)
     for subject in SUBJECTS:
@@ -143,7 +171,10 @@ def main():
     saliency("predict inputs/test/images --model hs --out by-hs")
     saliency("evaluate by-hs inputs/test/masks --images inputs/test/images --out evaluation")
     saliency("run experiment.toml")
+    if FORMAT >= 2:
+        add_format_2()
     hide_host()
+    shutil.move(HERE, Path(__file__).parent)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What commit 6c61822 stored opens whole, with nothing computed again. `make.py` made it.
+"""What each release stored opens whole, with nothing computed again. `make.py` made the folders.
 
 Each test works on a copy, whose files have new times. So inputs may be read and hashed again, and
 tables and reports written again. But no photo that succeeded goes through a model or a backbone,
@@ -19,14 +19,19 @@ from saliency_core import load_model
 from saliency_core.recipes.recipe import Recipe
 from services import saliency
 
-RELEASED = Path(__file__).parent / "format-1"
-MODEL_ID = json.loads((RELEASED / "model/model.json").read_text())["id"]
+HERE = Path(__file__).parent
+ONLY_FORMAT_2 = pytest.mark.parametrize("copy", ["format-2"], indirect=True)
 PICTURES = ("maps/**/*", "masks/**/*", "cutouts/**/*", "crops/**/*", "tars/**/*")
 
 
-@pytest.fixture
-def copy(tmp_path):
-    return shutil.copytree(RELEASED, tmp_path / "copy", copy_function=shutil.copyfile)
+@pytest.fixture(params=["format-1", "format-2"])
+def copy(request, tmp_path):
+    name = request.param
+    return shutil.copytree(HERE / name, tmp_path / name, copy_function=shutil.copyfile)
+
+
+def model_id(copy):
+    return json.loads((copy / "model/model.json").read_text())["id"]
 
 
 def written(folder, *patterns):
@@ -54,7 +59,7 @@ def counts(command):
 
 def assert_same_rows(copy, out, new_models=()):
     """A later release may add columns."""
-    before = pq.read_table(RELEASED / out / "results").sort_by("path")
+    before = pq.read_table(HERE / copy.name / out / "results").sort_by("path")
     after = pq.read_table(copy / out / "results").sort_by("path")
     # A failed photo is tried again, and a later decoder may word the details otherwise.
     now, then = (
@@ -88,7 +93,7 @@ def test_a_model_is_still_the_one_that_made_its_maps(copy, model):
 def test_a_trained_model_predicts_as_it_did(copy):
     photo = "inputs/test/images/camera-0.jpg"
     saliency("predict", photo, "--model", "model", "--out", "new", "--device", "cpu", cwd=copy)
-    assert pq.read_table(copy / "new/results")["model"].to_pylist() == [MODEL_ID]
+    assert pq.read_table(copy / "new/results")["model"].to_pylist() == [model_id(copy)]
     now, then = (
         np.asarray(Image.open(copy / out / "maps/camera-0.png")) / 255
         for out in ("new", "by-model")
@@ -110,7 +115,7 @@ def test_evaluations_are_compared_without_their_maps_or_masks(copy):
     evaluations = ("evaluation", "experiment/test/held")
     table = saliency("compare", *evaluations, "--metrics", "mae", "--out", "both", cwd=copy).stdout
     for evaluation in evaluations:
-        stored = json.loads((RELEASED / evaluation / "metrics.json").read_text())
+        stored = json.loads((HERE / copy.name / evaluation / "metrics.json").read_text())
         assert re.search(rf"{stored['method']}.*{stored['mae']:.3f}", table)
 
 
@@ -122,7 +127,7 @@ def test_an_experiment_neither_trains_nor_predicts_again(copy, prefect_url):
     before = written(out, *kept, *PICTURES)
     env = {"PREFECT_API_URL": f"{prefect_url}/api"}
     run = saliency("run", "experiment.toml", "--device", "cpu", cwd=copy, env=env)
-    assert f"Nothing has changed since {MODEL_ID} was trained" in said(run)
+    assert f"Nothing has changed since {model_id(copy)} was trained" in said(run)
     assert "Training" not in said(run)
     assert counts(run)[-1] == (0, 2, 0)
     assert written(out, *kept, *PICTURES) == before
@@ -130,12 +135,41 @@ def test_an_experiment_neither_trains_nor_predicts_again(copy, prefect_url):
         assert_same_rows(copy, predictions)
     now, then = (
         json.loads((folder / "experiment/test/held/metrics.json").read_text())
-        for folder in (copy, RELEASED)
+        for folder in (copy, HERE / copy.name)
     )
     for figure in ("max_f", "mae", "s_measure", "iou"):
         assert now[figure] == pytest.approx(then[figure], abs=1e-6)
 
 
-def test_a_recipes_identity_is_what_the_release_stored_and_hashed():
-    stored = json.loads((RELEASED / "model/model.json").read_text())["recipe"]
+def test_a_recipes_identity_is_what_the_release_stored_and_hashed(copy):
+    stored = json.loads((HERE / copy.name / "model/model.json").read_text())["recipe"]
     assert json.dumps(Recipe.model_validate(stored).identity()) == json.dumps(stored)
+
+
+@ONLY_FORMAT_2
+def test_corrections_are_not_undone_and_kept_predictions_need_no_model(copy):
+    command = ("predict", "inputs/mixed", "--out", "corrected", "--save", "mask")
+    before = written(copy / "corrected", "masks/*", "parquet/*")
+    assert "Give --corrections" in saliency(*command, cwd=copy, status=2).stderr
+    assert counts(saliency(*command, "--corrections", "inputs/fix", cwd=copy)) == [(0, 3, 0)]
+    assert written(copy / "corrected", "masks/*", "parquet/*") == before
+    assert_same_rows(copy, "corrected")
+    assert "0 computed, 4 made without" in saliency(*command, "--save", "crop", cwd=copy).stderr
+
+
+@ONLY_FORMAT_2
+def test_a_half_done_tar_is_finished(copy):
+    run = saliency("predict", "inputs/shards", "--out", "half-done", cwd=copy)
+    assert "2 computed, 2 made without the model" in run.stderr
+
+
+@ONLY_FORMAT_2
+def test_scores_are_kept_unless_their_masks_were_misread(copy):
+    assert json.loads((copy / "graded/metrics.json").read_text())["iou"] < 0.7
+    run = saliency(
+        "evaluate", "inputs/graded/maps", "inputs/graded/masks", "--out", "graded", cwd=copy
+    )
+    assert "Scored 2 pairs, and kept the scores of 1" in run.stderr
+    assert json.loads((copy / "graded/metrics.json").read_text())["iou"] == 1
+    run = saliency("test", "inputs/test", "--model", "hs", "--out", "tested", cwd=copy)
+    assert "Scored 0 pairs, and kept the scores of 3" in run.stderr
