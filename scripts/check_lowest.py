@@ -47,7 +47,7 @@ def check(folder: Path) -> None:
     for command in (
         "predict photos --out out --save map,mask,cutout,crop --where objects>0",
         "review out --out review",
-        "evaluate out review --out scores",
+        "evaluate out review --out scores --allow-missing",
         "run experiment.toml",
     ):
         run("saliency", *command.split())

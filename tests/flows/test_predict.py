@@ -332,7 +332,7 @@ def test_a_second_attempt_at_a_shard_may_differ_from_the_first(run, out, monkeyp
 
     def twice(job, shard, work):
         with monkeypatch.context() as patch:
-            patch.setattr(model_jobs, "_model", lambda *_: Inverted())
+            patch.setattr(model_jobs, "cached_model", lambda *_: Inverted())
             once(job, shard, work)
         return once(job, shard, work)
 
