@@ -87,7 +87,7 @@ def detect(
     plain = options.keys().isdisjoint(("background", "trim")) and "format" in options
     chosen = output_options(**{"save": "crop" if plain else "cutout,crop"} | options)
     method = _model(_pinned(model), device)
-    check_options(chosen, method.id)
+    check_options(chosen, method)
     return Detection(_renderer(photo, method, chosen), method.id)
 
 
@@ -113,7 +113,7 @@ def add_columns(
             "Give a prefix for the new ones, such as prefix='saliency_'."
         )
     pinned = _pinned(model)
-    check_options(chosen, _model(pinned, "auto").id)
+    check_options(chosen, _model(pinned, "auto"))
     arguments = column, pinned, device, chosen, prefix
     if not hasattr(frame, "map_partitions"):
         return _with_columns(frame, *arguments)

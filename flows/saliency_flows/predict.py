@@ -29,7 +29,7 @@ from saliency_core.ledger.pieces import pieces_folder
 from saliency_core.ledger.planning import OnModelChange, Plan, Request
 from saliency_core.ledger.publishing import Bucket, Publisher, sealed_fingerprint, stored_buckets
 from saliency_core.models.base import Model
-from saliency_core.models.loading import load_model
+from saliency_core.models.loading import is_function, load_model
 from saliency_core.models.shipped import SHIPPED
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.where import check_options
@@ -42,7 +42,7 @@ from saliency_flows.parameters import HERE, Compute, Location, in_form
 from saliency_flows.steps.estimate import Estimate, estimate
 from saliency_flows.steps.inputs import Images, Inputs
 from saliency_flows.steps.predicting import Predicting
-from saliency_flows.steps.remembered import corrections_for, model_for
+from saliency_flows.steps.remembered import FUNCTION, corrections_for, model_for
 from saliency_flows.steps.summary import RunSummary
 from saliency_flows.tasks.counts import KEPT_FAILURES, Counts
 from saliency_flows.tasks.packing import PackJob
@@ -238,13 +238,14 @@ def check(
     reference, masks = model_for(model, history, out), corrections_for(corrections, history, out)
     inputs = Inputs(images, out, cluster.spread, None if root is None else urls.absolute(root))
     method = load_model(reference, "cpu")
-    check_options(asked.options, method.id)
+    method.check()
+    check_options(asked.options, method)
     shipped = reference if reference in SHIPPED else None
     request = dataclasses.replace(
         asked,
         source=inputs.source,
         model=method.id,
-        model_reference=reference,
+        model_reference=FUNCTION if is_function(reference) else reference,
         shipped_name=shipped,
         corrections=masks,
         forgets_corrections=corrections == NONE,

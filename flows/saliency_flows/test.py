@@ -13,7 +13,7 @@ from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.pairs import distinct_names
 from saliency_core.io import urls
 from saliency_core.io.documents import write_document
-from saliency_core.models.loading import resolve_model
+from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.reports.comparison import USUAL_FIGURES, Comparison, check_figures
 from saliency_core.reports.evaluation import Evaluation
 from saliency_core.reports.evaluation_files import COMPARISON_FILES, TESTED, Folder
@@ -41,6 +41,7 @@ class _Planned:
     method: str
     dataset: str
     folder: str
+    model: str
     evaluating: Evaluating
 
 
@@ -102,6 +103,8 @@ def pair_up(
         raise UsageError("Give at least one dataset and one model.")
     Folder(out, "comparison").check(COMPARISON_FILES)
     methods = dict(zip(distinct_names(models, plain=True), map(resolve_model, models), strict=True))
+    for model in methods.values():
+        load_model(model, "cpu").check()
     plan = []
     for dataset, location in zip(distinct_names(datasets), datasets, strict=True):
         matching = None
@@ -111,7 +114,7 @@ def pair_up(
             names = (re.sub(r"^\.|[^\w.+-]", "_", name) for name in (method, dataset))
             folder = urls.join(urls.absolute(out), "evaluations", *names)
             evaluating = Evaluating(sources, matching, folder, True, by, metadata)
-            plan.append(_Planned(method, dataset, folder, evaluating))
+            plan.append(_Planned(method, dataset, folder, model, evaluating))
     return plan
 
 
@@ -132,7 +135,7 @@ def compare(
     evaluations = [each.evaluation for each in summaries]
     table = Comparison(evaluations, metrics)
     folders = {(x.method, x.dataset): y.folder for x, y in zip(evaluations, plan, strict=True)}
-    write_with_figures(table, folders, out, cluster)
+    write_with_figures(table, folders, out, cluster, {each.model for each in plan})
     written = Folder(out, "comparison")
     below = [each.folder.removeprefix(f"{written.url}/") for each in plan]
     write_document(urls.join(written.state, TESTED), folders=below)

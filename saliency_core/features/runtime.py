@@ -2,17 +2,20 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from saliency_core.errors import DeviceLost
 from saliency_core.features.graphs import backbone_session, head_session
 from saliency_core.features.messages import WeightedSums
 from saliency_core.recipes.recipe import BackboneSettings
 
+T = TypeVar("T")
+R = TypeVar("R")
 Array = Any
 """On the device: NumPy's, or PyTorch's."""
 Backbone = Callable[..., list[Array]]
@@ -51,6 +54,23 @@ class Runtime(ABC):
     def running(self) -> Iterator[None]:
         with np.errstate(all="ignore"):  # `require_finite` names the photo
             yield
+
+
+def in_batches(
+    runtime: Runtime, size: int, step: Callable[[Sequence[T]], list[R]], items: Sequence[T]
+) -> list[R]:
+    """Run a step on batches of at most `size`, and on smaller ones once memory runs out."""
+    # Memory that another program took may be free again by the next call.
+    results: list[R] = []
+    while batch := items[len(results) : len(results) + size]:
+        try:
+            with runtime.running():
+                results += step(batch)
+        except OutOfMemory as error:
+            if len(batch) == 1:
+                raise DeviceLost("The GPU has too little free memory for one photo.") from error
+            size = len(batch) // 2
+    return results
 
 
 class OnnxRuntime(Runtime):

@@ -40,6 +40,8 @@ class Prediction:
     """The expected IoU of the map, or None for a method that cannot tell."""
     compact: CompactMap | None = None
     """What `rows` is made from."""
+    seconds: float | None = None
+    """What the model's three steps took, if they were timed."""
 
     @cached_property
     def map(self) -> np.ndarray:
@@ -57,6 +59,7 @@ class Model(ABC, Generic[Kept, Request, Deep]):
     companion: Companion | None = None
     """Locates a further file for each photo, if the method needs one."""
     device: str = "cpu"
+    has_confidence: bool = False
 
     @abstractmethod
     def prepare(
@@ -71,6 +74,14 @@ class Model(ABC, Generic[Kept, Request, Deep]):
     @abstractmethod
     def finish(self, pixels: np.ndarray, for_finish: Kept, deep: Deep) -> Prediction:
         """Score the regions and bring the map to the photo's size, on the CPU."""
+
+    def check(self) -> None:
+        """Raise UsageError now for what would fail with every photo."""
+        return
+
+    def gpu_problem(self) -> str:
+        """Why it cannot use a GPU that works, or nothing."""
+        return ""
 
     def look_at(self, pixels: np.ndarray, source: AnyPhoto) -> Prediction:
         """All three steps, for the pixels of `source`."""

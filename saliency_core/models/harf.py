@@ -50,7 +50,7 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
     head_arrays: dict[str, np.ndarray]
     trained_on: dict[str, Any] = field(default_factory=dict)
     device: str = "auto"
-    uses_backbone = True
+    uses_backbone = has_confidence = True
 
     def __post_init__(self) -> None:
         settings = self.recipe.identity()

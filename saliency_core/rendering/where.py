@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from saliency_core.errors import UsageError
+from saliency_core.models.base import Model
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.results import FILE_COLUMNS, SCHEMA, Row, to_table
 
@@ -51,11 +52,13 @@ def matching(expression: str, rows: pa.Table | pa.RecordBatch) -> list[bool]:
     return [bool(value) for (value,) in found]
 
 
-def check_options(options: OutputOptions, model_id: str) -> None:
+def check_options(options: OutputOptions, model: Model) -> None:
     """Refuse a filter that is wrong, or that this model could never pass or fail."""
     columns = set() if options.where is None else check_where(options.where)
-    if model_id.startswith("hs-") and (options.min_confidence or "confidence" in columns):
-        raise UsageError("hs gives no confidence, so a filter on it needs a trained model.")
+    if not model.has_confidence and (options.min_confidence or "confidence" in columns):
+        raise UsageError(
+            f"{model.id} gives no confidence, so a filter on it needs a model like default."
+        )
 
 
 def with_status(row: Row, options: OutputOptions) -> Row:

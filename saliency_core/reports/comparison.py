@@ -12,6 +12,7 @@ from saliency_core.metrics.totals import FIGURES, LOWER_IS_BETTER, interval
 from saliency_core.reports.evaluation import Evaluation
 
 USUAL_FIGURES = ("max_f", "weighted_f", "mae", "s_measure", "max_e")
+SECONDS = "seconds"
 DECIMALS = 3
 FLAG = "†"
 
@@ -61,6 +62,9 @@ class Comparison:
         if self.baseline not in self.methods:
             raise UsageError(f"The baseline {baseline} is none of {', '.join(self.methods)}.")
         check_figures(self.figures)
+        is_timed = any(each.seconds is not None for each in evaluations)
+        self.columns = self.figures + [SECONDS] * is_timed
+        """Of the table, for each dataset."""
         self._references = {dataset: self._reference(dataset) for dataset in self.datasets}
 
     def on(self, dataset: str) -> list[Evaluation]:
@@ -75,7 +79,7 @@ class Comparison:
         return [
             self._cell(method, dataset, figure)
             for dataset in self.datasets
-            for figure in self.figures
+            for figure in self.columns
         ]
 
     def differences(self) -> Iterator[Difference]:
@@ -130,6 +134,8 @@ class Comparison:
 
     def _cell(self, method: str, dataset: str, figure: str) -> Cell:
         evaluation = self.evaluations.get((method, dataset))
+        if evaluation and figure == SECONDS:
+            return Cell(evaluation.seconds)
         if evaluation is None or figure not in evaluation.figures:
             return Cell(None)
         value = evaluation.figures[figure]

@@ -1,5 +1,6 @@
 """Curves as SVG."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -54,6 +55,20 @@ def figure_against(key: str, across: Axis, lines: Mapping[str, Sequence[Evaluati
         for label, colour in zip(lines, COLOURS, strict=False)
     ]
     return _chart([(across.ticks, line) for line in heights], legend, across, up)
+
+
+def as_pdf(svg: str) -> bytes:
+    """A chart as vectors and text, for LaTeX. The same chart gives the same bytes."""
+    from reportlab.graphics import renderPDF
+    from reportlab.pdfgen.canvas import Canvas
+    from svglib.svglib import svg2rlg
+
+    drawing = svg2rlg(io.BytesIO(svg.encode()))
+    assert drawing
+    canvas = Canvas(file := io.BytesIO(), (drawing.width, drawing.height), invariant=True)
+    renderPDF.draw(drawing, canvas, 0, 0)
+    canvas.save()
+    return file.getvalue()
 
 
 def svg_uri(svg: str) -> str:

@@ -52,6 +52,8 @@ class Evaluation(BaseModel):
     figures: dict[str, float]
     model: str | None = None
     """The id of the model, if `test` ran one."""
+    seconds: float | None = None
+    """What that model took for the median photo, on one worker."""
     missing: int = 0
     failed: int = 0
     resized: int = 0

@@ -19,7 +19,7 @@ from saliency_core.metrics.photo import CURVES
 from saliency_core.metrics.totals import ADDED_FIGURES, FIGURES
 from saliency_core.reports import evaluation_tables as tables
 from saliency_core.reports.comparison import Comparison
-from saliency_core.reports.curves import f_curves, pr_curves
+from saliency_core.reports.curves import as_pdf, f_curves, pr_curves
 from saliency_core.reports.escaping import csv_table
 from saliency_core.reports.evaluation import Evaluation
 from saliency_core.reports.evaluation_report import comparison_report, evaluation_report
@@ -162,8 +162,9 @@ def write_comparison(folder: Folder, table: Comparison, figures: Mapping[str, by
         stem = dataset_stem(number, dataset)
         if dataset in figures:
             curves[f"maps-{stem}.png"] = figures[dataset]
-        curves[f"pr_curves-{stem}.svg"] = pr_curves(table.on(dataset), table.methods)
-        curves[f"f_curves-{stem}.svg"] = f_curves(table.on(dataset), table.methods)
+        for kind, draw in (("pr", pr_curves), ("f", f_curves)):
+            svg = draw(table.on(dataset), table.methods)
+            curves |= {f"{kind}_curves-{stem}.svg": svg, f"{kind}_curves-{stem}.pdf": as_pdf(svg)}
     folder.write(
         curves
         | {

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from saliency_core.metrics.totals import FIGURES, LOWER_IS_BETTER
-from saliency_core.reports.comparison import DECIMALS, FLAG, Cell, Comparison
+from saliency_core.reports.comparison import DECIMALS, FLAG, SECONDS, Cell, Comparison
 from saliency_core.reports.escaping import aligned, csv_table, latex, markdown
 from saliency_core.reports.evaluation import Evaluation
 
 
 def heading(figure: str) -> str:
+    if figure == SECONDS:
+        return "s a photo ↓"
     return f"{FIGURES[figure]} {'↓' if figure in LOWER_IS_BETTER else '↑'}"
 
 
@@ -22,9 +24,10 @@ def as_text(table: Comparison) -> str:
     differences = table.against_baseline()
     lines = []
     for dataset in table.datasets:
-        rows = [[dataset, *table.figures]]
+        rows = [[dataset, *table.columns]]
         for each in table.on(dataset):
-            figures = (_shown(Cell(each.figures.get(key)), "-", "", "") for key in table.figures)
+            values = each.figures | {SECONDS: each.seconds}
+            figures = (_shown(Cell(values.get(key)), "-", "", "") for key in table.columns)
             rows.append([each.method + FLAG * table.is_flagged(each), *figures])
             if row := differences.get((dataset, each.method)):
                 spans = (f"{d.low:+.3f}..{d.high:+.3f}" if d else "-" for d in row)
@@ -32,13 +35,13 @@ def as_text(table: Comparison) -> str:
                     [f"  vs {table.baseline}", *(f"{d.value:+.3f}" if d else "-" for d in row)]
                 )
                 rows.append(["  95% interval", *spans])
-        lines += [*aligned(rows), ""]
+        lines += [*aligned([row + [""] * (len(rows[0]) - len(row)) for row in rows]), ""]
     return "\n".join(lines + table.notes()).rstrip()
 
 
 def as_markdown(table: Comparison) -> str:
     columns = [
-        f"{markdown(dataset)} {heading(key)}" for dataset in table.datasets for key in table.figures
+        f"{markdown(dataset)} {heading(key)}" for dataset in table.datasets for key in table.columns
     ]
     rows = [["Method", *columns], [":--", *["--:"] * len(columns)]] + [
         [markdown(method), *(_shown(cell, "-", "**%s**", FLAG) for cell in table.row(method))]
@@ -49,7 +52,7 @@ def as_markdown(table: Comparison) -> str:
 
 
 def as_csv(table: Comparison) -> str:
-    columns = [f"{dataset} {key}" for dataset in table.datasets for key in table.figures]
+    columns = [f"{dataset} {key}" for dataset in table.datasets for key in table.columns]
     rows: list[list[object]] = [["method", *columns, "note"]]
     for method in table.methods:
         values = ("-" if cell.value is None else round(cell.value, 6) for cell in table.row(method))
@@ -58,12 +61,12 @@ def as_csv(table: Comparison) -> str:
 
 
 def as_latex(table: Comparison) -> str:
-    width, count = len(table.figures), len(table.datasets)
+    width, count = len(table.columns), len(table.datasets)
     datasets = [rf"\multicolumn{{{width}}}{{c}}{{{latex(name)}}}" for name in table.datasets]
     rules = (rf"\cmidrule(lr){{{2 + i * width}-{1 + (i + 1) * width}}}" for i in range(count))
     figures = [
         heading(key).replace("↑", r"$\uparrow$").replace("↓", r"$\downarrow$")
-        for key in table.figures
+        for key in table.columns
     ]
     rows = [
         [latex(method), *(_shown(c, "--", r"\textbf{%s}", r"\dag{}") for c in table.row(method))]

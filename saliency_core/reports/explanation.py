@@ -6,8 +6,10 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from saliency_core.errors import UsageError
 from saliency_core.models.base import Model
 from saliency_core.models.hs import HierarchicalSaliency, HsTrace
+from saliency_core.models.network import NetworkModel
 from saliency_core.regions.graph import region_sums
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ def explain(model: Model, pixels: np.ndarray, companion: bytes | None = None) ->
     """The regions, the scores along the way and the map of an RGB uint8 photo."""
     if isinstance(model, HierarchicalSaliency):
         return lay_out(hs_panels(model.trace(pixels)))
+    if isinstance(model, NetworkModel):
+        raise UsageError(f"{model.id} is one network, so it has no steps to draw.")
     return lay_out(harf_panels(cast("Harf", model).trace(pixels, companion)))
 
 

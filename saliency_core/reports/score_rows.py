@@ -33,6 +33,7 @@ STORED = pa.schema(
     [
         *SHOWN,
         ("histograms", pa.binary()),  # from which the curves follow exactly
+        ("seconds", pa.float64()),  # that the model took, if one ran
         ("signature", pa.string()),  # of how the pair was scored, and what the listing said of it
         ("digest", pa.string()),  # of how it was scored, and its bytes
     ]

@@ -2,10 +2,12 @@
 
 import hashlib
 import tempfile
+from array import array
 from bisect import insort
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -26,6 +28,7 @@ class Tally:
         self._schema = SHOWN.append(pa.field("group", pa.string())) if grouped else SHOWN
         self._names = hashlib.blake2b(digest_size=16)
         self._masks = bytearray()
+        self._seconds = array("f")
         self._lowest: list[tuple[float, str]] = []
         self._highest: list[tuple[float, str]] = []
 
@@ -51,6 +54,11 @@ class Tally:
         digest.update(self._masks)
         return digest.hexdigest()
 
+    @property
+    def seconds(self) -> float | None:
+        """The model's time for the median photo, which leaves out the time to warm up."""
+        return float(f"{np.median(self._seconds):.3g}") if self._seconds else None
+
     def examples(self) -> tuple[list[str], list[str]]:
         """The names of the worst photos, from the worst on, and of the best, from the best on."""
         best = min(BEST, self.counts["images"] // 2)
@@ -64,6 +72,8 @@ class Tally:
         self.counts["resized"] += row["resized"]
         self.counts["partly_ignored"] += row["ignored_share"] > 0
         self.counts["trimaps"] += row["is_trimap"]
+        if row.get("seconds") is not None:
+            self._seconds.append(row["seconds"])
         if row["greys_read_as"]:
             self.counts["grey_masks"] += 1
             self.greys_read_as = row["greys_read_as"]

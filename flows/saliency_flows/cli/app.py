@@ -27,6 +27,8 @@ COMMANDS = (
     "run",
     "schedule",
     "status",
+    "import-model",
+    "export-model",
     "fetch",
     "explain",
     "reproduce",
@@ -36,7 +38,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, name="saliency"
 )
 for _name in COMMANDS:
-    app.command(_name)(import_module(f"saliency_flows.cli.{_name}").command)
+    app.command(_name)(import_module(f"saliency_flows.cli.{_name.replace('-', '_')}").command)
 
 
 def _print_version(asked: bool) -> None:

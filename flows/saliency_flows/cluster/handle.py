@@ -49,7 +49,7 @@ class Cluster:
         """Told of a job, its units done and its total, at its start and after each shard."""
         self.lost_workers = False
         """Whether a worker has died with a shard, and may have left files half written."""
-        self._announced = ""
+        self._announced = self._gpu_problem = ""
         self._found_device: str | None = None
         self._gpus: list[str] | None = None
         self._backend: Backend | None = None
@@ -137,7 +137,7 @@ class Cluster:
         """How many units to put in a shard, so that every worker is used and little is redone."""
         if total <= 1 or self._is_one_shard(job, total):
             return max(1, total)
-        on_gpu = job.uses_backbone and self.backbone_device() == "cuda"
+        on_gpu = self._device_for(job) == "cuda"
         return sizing.shard_size(total, job.seconds_per_unit, self.worker_count(job, total), on_gpu)
 
     def backbone_device(self) -> str:
@@ -154,6 +154,18 @@ class Cluster:
             self._found_device = "cpu" if workers.device == "cpu" else "cuda"
         return self._found_device
 
+    def _device_for(self, job: Job) -> str:
+        """Like `backbone_device`, but `cpu` for a job that cannot use this machine's GPUs."""
+        device = self.backbone_device() if job.uses_backbone else "cpu"
+        if device == "cpu" or self.address or not (problem := job.gpu_problem()):
+            return device
+        if self.device == "cuda":
+            raise UsageError(f"The device is cuda, but {problem}.")
+        if problem != self._gpu_problem:
+            self._gpu_problem = problem
+            say(f"Using the CPU: {problem}.")
+        return "cpu"
+
     def _start(
         self,
         job: Job[Any, Result],
@@ -165,9 +177,9 @@ class Cluster:
     ) -> tuple[str, Iterator[tuple[Routed, Result]]]:
         """Where the job runs, in words, and its shards with their results."""
         if not self.address and job.uses_backbone:
-            job.get_ready("cpu" if device == "cpu" else self.backbone_device())
+            job.get_ready("cpu" if device == "cpu" else self._device_for(job))
         if self._is_tiny(job, total) and not isolate:
-            work = Work(self.backbone_device() if job.uses_backbone else "cpu")
+            work = Work(self._device_for(job))
             return f"{work.device}, in this process", _run_here(shards, work)
         from saliency_flows.cluster.dispatch import Dispatcher
 
@@ -218,7 +230,7 @@ class Cluster:
     def _is_one_shard(self, job: Job, total: int) -> bool:
         """With closer looks, even a few photos are seconds of work for one core."""
         return self._is_tiny(job, total) and not (
-            job.uses_backbone and self.backbone_device() == "cpu"
+            job.uses_backbone and self._device_for(job) == "cpu"
         )
 
     def _local_gpus(self) -> list[str]:
@@ -235,7 +247,7 @@ class Cluster:
             cpu, gpu = self._slurm.cpu, self._slurm.gpu
             gpus = gpu.jobs if gpu and (wants_gpu or not cpu) else 0
             return Size(cpu.jobs * cpu.cores if cpu else 0, gpus)
-        gpus = len(self._local_gpus()) if wants_gpu else 0
+        gpus = len(self._local_gpus()) if self._device_for(job) == "cuda" else 0
         cpus = (
             self.workers
             or sizing.local_size(gpus, *sizing.this_machine(), job.worker_megabytes).cpus

@@ -47,6 +47,10 @@ class Job(ABC, Generic[Shard, Result]):
     def check_deep(self) -> None:
         """Raise SaliencyError if this worker, which will run the backbone, lacks its weights."""
 
+    def gpu_problem(self) -> str:
+        """Why the job cannot use this machine's GPU, though that works, or nothing."""
+        return ""
+
     def get_ready(self, device: str) -> None:
         """On the machine of a local cluster: download, export and compile, once for all workers."""
 

@@ -4,6 +4,7 @@ import asyncio
 import math
 import uuid
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import NamedTuple
@@ -50,6 +51,9 @@ class _Survey:
 
     def answer(self, probe_gpu: bool) -> Worker:
         indices, gpu_problem = usable_gpus() if probe_gpu else ([], "")
+        with suppress(SaliencyError):  # the check below reports a model that cannot be loaded
+            if indices and (problem := self.job.gpu_problem()):
+                indices, gpu_problem = [], problem
         worker = Worker(
             has_cuda=bool(indices),
             gpu_problem=gpu_problem,

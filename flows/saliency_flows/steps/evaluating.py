@@ -183,6 +183,7 @@ class Evaluating:
                 maps_without_mask=self._counts["without_mask"],
                 model=self._method.model and self._method.model.id,
                 greys_read_as=tally.greys_read_as,
+                seconds=tally.seconds,
                 empty_masks=totals.count("empty"),
                 false_alarm=totals.false_alarm(),
                 groups={

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -18,7 +19,7 @@ from saliency_core.io import urls
 from saliency_core.io.settings import Settings, load_toml, validate
 from saliency_core.ledger.corrections import NONE
 from saliency_core.models.extraction import segmenter_of
-from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.models.loading import is_function, load_model, resolve_model
 from saliency_core.models.shipped import SHIPPED
 from saliency_core.recipes.recipe import Recipe, built_in_recipes, load_recipe
 from saliency_core.rendering.options import OutputOptions
@@ -195,7 +196,9 @@ def load_experiment(
         companion = segmenter_of(chosen).companion
     else:
         wanted = os.fspath(model or settings.model or "default")
-        pinned = resolve_model(located(wanted, SHIPPED))
+        if is_function(wanted) and urls.is_local(folder):
+            sys.path += {folder} - {*sys.path}
+        pinned = resolve_model(wanted if is_function(wanted) else located(wanted, SHIPPED))
         companion = load_model(pinned, "cpu").companion
     if predict:
         places = predict.model_dump(include={"images", "corrections", "root"}, exclude_none=True)

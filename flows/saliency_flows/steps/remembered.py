@@ -6,15 +6,23 @@ from saliency_core.errors import UsageError
 from saliency_core.io import urls
 from saliency_core.ledger.corrections import NONE, find_corrections
 from saliency_core.ledger.origins import History
-from saliency_core.models.loading import resolve_model
+from saliency_core.models.loading import is_function, resolve_model
 from saliency_core.models.shipped import SHIPPED
 from saliency_flows.console import say
+
+FUNCTION = "a Python function"
+"""What a folder remembers of `package.module:function`, since it must never cause an import."""
 
 
 def model_for(given: urls.Location | None, history: History, out: str) -> str:
     """A reference to the model, as `resolve_model` gives it."""
     if given is not None or not (last := history.last_model):
         return resolve_model("default" if given is None else given)
+    if last == FUNCTION or is_function(last):
+        raise UsageError(
+            f"{urls.display(out)} was made with {FUNCTION} for its model. A folder never causes "
+            "an import, so name it again with --model."
+        )
     try:
         reference = last if last in SHIPPED else resolve_model(last)
     except UsageError:

@@ -41,7 +41,8 @@ class ScoreModelJob(ModelJob[list[Wanted], Scored, Fetched, Row]):
             raise PictureError(
                 f"Mask of another size: it is {columns}x{rows}, and the photo is {width}x{height}."
             )
-        return self.scorer.row(item.wanted, cv2.convertScaleAbs(prediction.map, alpha=255), mask)
+        row = self.scorer.row(item.wanted, cv2.convertScaleAbs(prediction.map, alpha=255), mask)
+        return row | {"seconds": prediction.seconds}
 
     def commit(
         self, shard: list[Wanted], outcomes: Iterable[tuple[Fetched, Row | PictureError | None]]
