@@ -24,7 +24,6 @@ from saliency_core.inputs.masks import decode_mask
 from saliency_core.inputs.pairs import find_pairs
 from saliency_core.inputs.photos import as_pixels
 from saliency_core.models.exporting import export_model
-from saliency_flows.mode import run_directly
 from saliency_flows.predict import predict
 
 
@@ -45,16 +44,13 @@ def bare_loop(model: Path, photos: Path) -> None:
 
 def overhead(model: str, photos: str) -> None:
     """In CPU time, with the listing, the ledger, the table and the report."""
-    run_directly()
     started = time.process_time()
     bare_loop(Path(model), Path(photos))
     bare = time.process_time() - started
     with tempfile.TemporaryDirectory() as out:
         count = predict(photos, out, model=model, cluster=InProcess()).computed
     ratio = (time.process_time() - started - bare) / bare
-    print(
-        f"{count} photos, {bare / count:.2f} s each in a bare loop. The pipeline takes {ratio:.3f}x."
-    )
+    print(f"{count} photos, {bare / count:.2f} s each in a bare loop. Pipeline: {ratio:.3f}x.")
 
 
 def export(dataset: str, *models: str) -> None:

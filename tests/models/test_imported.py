@@ -133,7 +133,8 @@ def test_what_would_give_wrong_maps_is_refused_with_the_cause(tmp_path, make, op
 def test_its_id_covers_weights_and_preprocessing_and_damage_is_noticed(plain, model, tmp_path):
     first = saliency_core.load_model(model).id
     other = exported(nets.Redness(5.0), tmp_path / "other.onnx")
-    assert import_model(other, out := tmp_path / "m", like="isnet").id != first
+    out = tmp_path / "m"
+    assert import_model(other, out, like="isnet").id != first
     assert import_model(plain, out, like="u2net").id != first
     assert import_model(plain, out, **HALF).id == first
     (weights,) = out.glob("*.onnx")
