@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from contextlib import suppress
 
 from rich.console import Console
@@ -28,6 +29,16 @@ _CONTROL_CODES = {
 }
 
 
+_OPTION = re.compile(r"(?<![^\s(])--(?!cluster|workers|device|cron|timezone)([a-z][a-z-]*)")
+_as_keys = False
+
+
+def name_options_as_keys() -> None:
+    """From now on, advise `mask_suffix` in place of `--mask-suffix`, as an experiment spells it."""
+    global _as_keys
+    _as_keys = True
+
+
 def say(message: str) -> None:
     show(message)
     transcript.info(escaped(message))
@@ -52,4 +63,6 @@ def name_some(what: str, names: list[str]) -> None:
 
 def escaped(message: str) -> str:
     """With any terminal control code and any undecodable byte spelt out."""
+    if _as_keys:
+        message = _OPTION.sub(lambda option: option[1].replace("-", "_"), message)
     return message.translate(_CONTROL_CODES).encode(errors="backslashreplace").decode()

@@ -72,13 +72,24 @@ class ReproduceSummary:
         )
 
 
+class _Reading(NamedTuple):
+    """How to read a dataset, by the names that `evaluate` gives these parameters."""
+
+    mask_suffix: str
+    image_column: str | None
+    foreground: Given
+    ignore: Given
+
+    def pairs(self, dataset: urls.Location) -> Pairing:
+        found = find_pairs(dataset, mask_suffix=self.mask_suffix, image_column=self.image_column)
+        return found.labelled(Labels.parse(self.foreground, self.ignore))
+
+
 class _TestSet(NamedTuple):
     name: str
     masks: str
     pairing: Pairing
-    foreground: Given
-    ignore: Given
-    image_column: str | None
+    reading: _Reading
 
 
 class _Maps(NamedTuple):
@@ -99,6 +110,7 @@ def reproduce(
     recipe: Annotated[Recipe | urls.Location, in_form(str)] = "harf2-paper",
     photos: int = 300,
     repeats: int = 4,
+    mask_suffix: str = "",
     foreground: MaskValues = None,
     ignore: MaskValues = None,
     unusual_masks: bool = False,
@@ -114,6 +126,7 @@ def reproduce(
         recipe: The recipe that every row varies.
         photos: How many pairs to train and validate on.
         repeats: How often to train each row again on resampled photos, for the claims' intervals.
+        mask_suffix: What masks add to a name, such as _gt.
         foreground: The values that mark the object in a mask.
         ignore: The values of pixels that count neither way.
         unusual_masks: Go on although the masks look swapped, full or inverted.
@@ -122,9 +135,8 @@ def reproduce(
     if repeats < 2:
         raise UsageError("An interval needs at least 2 repeats.")
     out = urls.absolute(out)
-    recipe, pairs, test_sets = check(
-        train, tests, out, recipe, photos, foreground, ignore, unusual_masks, image_column
-    )
+    reading = _Reading(mask_suffix, image_column, foreground, ignore)
+    recipe, pairs, test_sets = check(train, tests, out, recipe, photos, reading, unusual_masks)
     with Lease(urls.join(out, _STATE)) as lease:
         run = _Run(out, recipe, repeats, lease, cluster)
         chosen = run.check_for_leaks(pairs, test_sets)
@@ -144,22 +156,15 @@ def check(
     out: str,
     recipe: Recipe | urls.Location,
     photos: int,
-    foreground: Given,
-    ignore: Given,
+    reading: _Reading,
     unusual_masks: bool,
-    image_column: str | None,
 ) -> tuple[Recipe, list[Pair], list[_TestSet]]:
     """Refuse what is wrong before anything is written."""
     recipe = load_recipe(recipe)
     if recipe.token_score.enabled:
         raise UsageError("The papers have no token score: give a recipe without one.")
     recipe = recipe.changed(training={"max_photos": photos})
-    pairs = (
-        find_pairs(train, image_column=image_column)
-        .labelled(Labels.parse(foreground, ignore))
-        .pairs
-    )
-    test_sets = _test_sets(tests, foreground, ignore, image_column)
+    pairs, test_sets = reading.pairs(train).pairs, _test_sets(tests, reading)
     if not unusual_masks:
         for doubt in check_masks(pairs):
             say(doubt)
@@ -175,19 +180,9 @@ def check(
     return recipe.model_copy(update={"backbone": pinned(recipe.backbone)}), pairs, test_sets
 
 
-def _test_sets(
-    locations: Sequence[urls.Location], foreground: Given, ignore: Given, image_column: str | None
-) -> list[_TestSet]:
-    labels = Labels.parse(foreground, ignore)
+def _test_sets(locations: Sequence[urls.Location], reading: _Reading) -> list[_TestSet]:
     found = [
-        _TestSet(
-            urls.basename(each),
-            locate_dataset(each)[1],
-            find_pairs(each, image_column=image_column).labelled(labels),
-            foreground,
-            ignore,
-            image_column,
-        )
+        _TestSet(urls.basename(each), locate_dataset(each)[1], reading.pairs(each), reading)
         for each in map(urls.absolute, locations)
     ]
     if not found or len({each.name for each in found}) < len(found):
@@ -278,9 +273,7 @@ class _Run:
                 cluster=self.cluster,
                 method=label,
                 dataset=test.name,
-                foreground=test.foreground,
-                ignore=test.ignore,
-                image_column=test.image_column,
+                **test.reading._asdict(),
                 allow_missing=not maps.inputs or bool(test.pairing.without_image),
             )
             self._fail([(f"{test.name}: {photo}", cause) for photo, cause in scored.failures])

@@ -332,7 +332,7 @@ def _only(folders: list[listing.FileInfo], role: str) -> str | None:
     if len(folders) > 1:
         raise UsageError(
             f"Both {folders[0].name} and {folders[1].name} could hold the {role} of "
-            f"{urls.display(urls.parent(folders[0].url))}: choose with --images and --masks."
+            f"{urls.display(urls.parent(folders[0].url))}: move or rename one of them."
         )
     return folders[0].url if folders else None
 
@@ -370,7 +370,7 @@ def _why_no_pairs(pairing: Pairing, images: str, masks: str) -> str:
     if images == masks and not (pairing.without_mask and pairing.without_image):
         return (
             f"Found no photos with masks in {images}: put them in images/ and masks/, "
-            "or give --images and --masks, or --mask-suffix. A tar needs KEY.jpg with "
+            "or give --mask-suffix. A tar needs KEY.jpg with "
             "KEY.mask.png, and Parquet a column of photos and one of masks."
         )
     if not pairing.without_mask:

@@ -16,7 +16,7 @@ _AROUND = """
 saliency (uint8[height, width, 3] photo) => (float[height, width] map)
 <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[2] both = {{0, 1}},
  int64[4] square = {{1, 3, {size}, {size}}}, int64[4] small = {{1, 3, {side}, {side}}},
- float sharpness = {{{sharpness}}}>
+ float least = {{0}}, float most = {{1}}, float sharpness = {{{sharpness}}}>
 {{
     batch = Unsqueeze(photo, zero)
     planes = Transpose <perm = [0, 3, 1, 2]> (batch)
@@ -35,7 +35,8 @@ saliency (uint8[height, width, 3] photo) => (float[height, width] map)
     logits = Resize <mode = "linear"> (score_plane, , , full)
     sharp = Mul(logits, sharpness)
     probability = Sigmoid(sharp)
-    map = Squeeze(probability, both)
+    bounded = Clip(probability, least, most)
+    map = Squeeze(bounded, both)
 }}
 """
 """Before and after the networks. They come in between, at the node that makes `score_plane`."""

@@ -92,4 +92,4 @@ def _mask(photo: Photo, place: Located) -> np.ndarray:
         return np.ascontiguousarray(whole(renderer.picture("cutout", None))[..., 3])
     if url := place.pictures.get("mask") or place.pictures.get("map"):
         return binarise(cv2.resize(decode_photo(read_picture(url)).pixels[..., 0], (width, height)))
-    raise PictureError("No mask: its prediction was not kept. Predict it again first.")
+    raise PictureError("No mask: its prediction was not kept. Predict it again, with masks.")

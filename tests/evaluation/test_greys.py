@@ -107,3 +107,12 @@ def test_scores_under_another_reading_are_not_reused(tmp_path, monkeypatch):
 def test_real_datasets_have_white_objects(name):
     pairs = find_pairs(shared(name)).labelled(Labels()).pairs
     assert {pair.labels.reading for pair in pairs} == {"binary"}
+
+
+def test_an_experiment_is_advised_its_own_keys(tmp_path, prefect_url):
+    dataset(tmp_path / "set", [drawn(1, 255)])
+    put(tmp_path, {"e.toml": b'out = "out"\nmodel = "hs"\n[test]\nset = "set"\n'})
+    env = {"PREFECT_API_URL": f"{prefect_url}/api"}
+    said = saliency("run", "e.toml", cwd=tmp_path, env=env, status=2).stderr
+    assert "give foreground 129-255" in said
+    assert "--" not in said

@@ -77,7 +77,7 @@ def test_accents_pair_however_they_are_spelt(tmp_path):
         (["images/x.jpg", "masks/x_gt.png"], r"x_gt\.png with x\.jpg.*--mask-suffix"),
         (["images/x.jpg", "masks/notes.txt"], "no masks"),
         (["images/x.jpg", "images/x.webp", "masks/x.png"], "differ only in their suffix"),
-        (["TR-Image/x.jpg", "TE-Image/x.jpg", "masks/x.png"], "--images and --masks"),
+        (["TR-Image/x.jpg", "TE-Image/x.jpg", "masks/x.png"], "move or rename one"),
     ],
 )
 def test_an_unusable_dataset_says_why(tmp_path, present, message):

@@ -60,6 +60,8 @@ def _root(
     """Find the salient objects in whole corpora of photos."""
     if context.invoked_subcommand not in ("run", "schedule"):
         run_directly(unless=prefect_is_configured)
+    else:
+        import_module("saliency_flows.console").name_options_as_keys()
 
 
 def _stop(number: int, _frame: object) -> None:

@@ -9,6 +9,7 @@ from saliency_flows.cli.options import (
     ForegroundOption,
     IgnoreOption,
     ImageColumnOption,
+    MaskSuffixOption,
     WorkersOption,
     exit_if_failed,
 )
@@ -52,7 +53,7 @@ def command(
         str | None, typer.Option(metavar="NAME", help="By default, named after the masks' folder.")
     ] = None,
     map_suffix: Annotated[str, typer.Option(help="What maps add to a name, such as _sal.")] = "",
-    mask_suffix: Annotated[str, typer.Option(help="What masks add to a name, such as _gt.")] = "",
+    mask_suffix: MaskSuffixOption = "",
     allow_missing: Annotated[
         bool, typer.Option("--allow-missing", help="Leave out, and count, masks with no map.")
     ] = False,

@@ -9,6 +9,7 @@ from saliency_flows.cli.options import (
     Device,
     DeviceOption,
     ImageColumnOption,
+    MaskSuffixOption,
     WorkersOption,
     exit_if_failed,
     run_stage,
@@ -32,9 +33,7 @@ def command(
     masks: Annotated[
         str | None, typer.Option(metavar="DIR", help="The masks that go with --images.")
     ] = None,
-    mask_suffix: Annotated[
-        str, typer.Option(metavar="TEXT", help="What a mask's name adds, such as _mask.")
-    ] = "",
+    mask_suffix: MaskSuffixOption = "",
     prune: Annotated[
         bool,
         typer.Option("--prune", help="Delete this recipe's shards that hold none of the photos."),

@@ -62,6 +62,10 @@ IgnoreOption = Annotated[
         rich_help_panel=_MASKS,
     ),
 ]
+MaskSuffixOption = Annotated[
+    str,
+    typer.Option("--mask-suffix", metavar="TEXT", help="What masks add to a name, such as _gt."),
+]
 ImageColumnOption = Annotated[
     str | None,
     typer.Option(

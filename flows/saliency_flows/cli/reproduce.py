@@ -11,6 +11,7 @@ from saliency_flows.cli.options import (
     ForegroundOption,
     IgnoreOption,
     ImageColumnOption,
+    MaskSuffixOption,
     UnusualMasksOption,
     WorkersOption,
     exit_if_failed,
@@ -36,6 +37,7 @@ def command(
             min=2, metavar="N", help="How often to train again, for the claims' intervals."
         ),
     ] = 4,
+    mask_suffix: MaskSuffixOption = "",
     foreground: ForegroundOption = None,
     ignore: IgnoreOption = None,
     unusual_masks: UnusualMasksOption = False,
@@ -57,6 +59,7 @@ def command(
         recipe=recipe,
         photos=photos,
         repeats=repeats,
+        mask_suffix=mask_suffix,
         foreground=foreground,
         ignore=ignore,
         unusual_masks=unusual_masks,
