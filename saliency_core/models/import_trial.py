@@ -55,7 +55,7 @@ def _network(graph: bytes) -> Network:
         raise UsageError(f"ONNX Runtime cannot load it: {describe(error)}.") from None
     inputs = session.get_inputs()
     takes = ", ".join(f"{each.name} ({each.type}, shape {each.shape})" for each in inputs)
-    shape = inputs[0].shape if len(inputs) == 1 else ()
+    shape = inputs[0].shape if len(inputs) == 1 else []
     is_rgb = len(shape) == 4 and (3 in (shape[1], shape[3]) or not isinstance(shape[1], int))
     if not is_rgb or inputs[0].type not in ("tensor(float)", "tensor(float16)"):
         raise UsageError(f"it must take one batch of RGB photos, as floats, but it takes {takes}.")

@@ -76,7 +76,7 @@ class Network:
     ) -> list[np.ndarray]:
         """Some or all outputs for uint8 photos. A fixed batch is filled up with the last one."""
         spare = (self.batch_size or len(photos)) - len(photos)
-        batch = np.stack([self._normalised(x, settings) for x in (*photos, *photos[-1:] * spare)])
+        batch = np.stack([self._normalised(x, settings) for x in [*photos, *[photos[-1]] * spare]])
         batch = batch.transpose(0, 2, 3, 1) if self._channels_last else batch
         kind = np.float16 if self._input.type == "tensor(float16)" else np.float32
         return self.session.run(outputs, {self._input.name: np.ascontiguousarray(batch, kind)})

@@ -50,7 +50,7 @@ class ModuleModel(NetworkModel):
             ) from None
 
     def deep(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        runtime, maps = self._on_device(), {}
+        runtime, maps = self._on_device(), dict[int, np.ndarray]()
         for shape in {photo.shape for photo in inputs}:
             alike = {n: photo for n, photo in enumerate(inputs) if photo.shape == shape}
             found = in_batches(runtime, runtime.batch_size, self._run, [*alike.values()])
@@ -108,7 +108,7 @@ def _digest(module: nn.Module, tensors: dict[str, Tensor], reference: str) -> st
     for name, tensor in sorted(tensors.items()):
         plain = tensor.dequantize() if tensor.is_quantized else tensor
         digest.update(f"{name} {tuple(tensor.shape)}".encode())
-        digest.update(plain.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+        digest.update(plain.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:12]
 
 

@@ -23,6 +23,6 @@ def require_room(needs: Iterable[Need]) -> None:
             if by_disk[disk] > (free := shutil.disk_usage(path).free):
                 raise UsageError(
                     f"The disk of {urls.display(folder)} has {decimal(free)} free, and this needs "
-                    f"about {decimal(by_disk[disk])}. Make room, keep the features on another disk, "
+                    f"about {decimal(by_disk[disk])}. Make room, store features on another disk, "
                     "or set training.max_photos in a recipe."
                 )
