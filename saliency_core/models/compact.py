@@ -10,10 +10,8 @@ from numba import njit
 from saliency_core.inputs.strips import LazyRows, Rows
 from saliency_core.regions.scaling import guided_rows, resize
 
-_STEPS_IF_SHARPENED = (31, 15, 7, 3)
-"""Sharpening hides coarse steps. The finest that fits in `_MOST_BYTES` is taken."""
-_MOST_BYTES = 9_900
-_AT_PIXELS = 120_000
+_STEPS_IF_SHARPENED = 31
+"""Sharpening hides steps as coarse as these."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +35,9 @@ class CompactMap:
         area: int = 0,
         matte: bool = False,
     ) -> Self:
-        """`area` is the working size that sets its budget of bytes, if that is not its own."""
-        most = _MOST_BYTES * max(1, (area or probability.size) / _AT_PIXELS - 0.01)
-        for steps in _STEPS_IF_SHARPENED if sharpness >= 2 else (255,):
-            levels = np.rint(probability * steps).astype(np.uint8)
-            found = cls(levels, steps, guided, sharpness, matte)
-            if len(found.compressed) <= most:
-                break
-        return found
+        """Round a map to its levels. A busy map takes more bytes, and never fewer levels."""
+        steps = _STEPS_IF_SHARPENED if sharpness >= 2 else 255
+        return cls(np.rint(probability * steps).astype(np.uint8), steps, guided, sharpness, matte)
 
     @cached_property
     def compressed(self) -> bytes:
