@@ -1,10 +1,10 @@
 """Draw pictures whose alpha is exact: hair, fur, leaves, wires, mesh, holes, blur and hard edges.
 
-    python scripts/draw_mattes.py PHOTOS OUT [--count 2000] [--seed 0]
+    python scripts/draw_mattes.py PHOTOS OUT [--numbers 0 600] [--kinds hard,fur,…] [--seed 0]
 
 PHOTOS is a dataset with images/ and masks/, from which subjects and backgrounds are taken.
 OUT becomes such a dataset too, with the alpha as its masks, so `saliency train` can read it.
-A picture depends only on the seed and its number, and those that exist are not drawn again.
+A picture depends only on its kind, its number and the seed, and those that exist are not drawn again.
 """
 
 import argparse
@@ -23,7 +23,8 @@ from saliency_core.regions.scaling import resize
 
 T = TypeVar("T")
 KINDS = ("hard", "fur", "hair", "hard", "plant", "wires", "hard", "hair", "fur", "holes", "hard")
-"""In turn. Hard edges are as common as hair and fur, so that a line behind one is left alone."""
+"""In turn. Hard edges are as common as hair and fur, so that a line behind one is left alone.
+`sleek` and `bush` are further kinds."""
 
 
 class Scene:
@@ -34,10 +35,15 @@ class Scene:
         side, ratio = self.between(380, 680), self.between(0.85, 1.25)
         self.shape = round(side / ratio), round(side * ratio)
         self.layer = np.zeros((*self.shape, 4), np.float32)
+        self.plain, self.wash = 0.25, 0.0
+        """The chance of a plain wall behind, and how much of all colour is washed out."""
 
     def hard(self) -> None:
         """A subject with a clean outline, often with a light or dark rim, as a glossy thing has."""
         self.body()
+        self.rims()
+
+    def rims(self) -> None:
         alpha = self.layer[..., 3:]
         for _ in range(self.pick([0, 1, 1, 2])):
             depth = cv2.distanceTransform((alpha[..., 0] > 0.5).view(np.uint8), cv2.DIST_L2, 5)
@@ -46,6 +52,19 @@ class Scene:
             self.layer[..., :3] += rim * (
                 self.pick([0.03, 0.6, 0.95]) * alpha - self.layer[..., :3]
             )
+
+    def sleek(self) -> None:
+        """A subject with long, even edges, as a machine has, and often as grey as what is behind."""
+        self.body()
+        smooth = blurred(self.layer[..., 3], self.between(5, 16))
+        slope = np.hypot(*np.gradient(smooth)) + 1e-4
+        self.layer *= ((smooth - 0.72) / slope + 0.5).clip(0, 1)[..., None]
+        self.rims()
+        self.wash, self.plain = self.pick([0, 0.6, 0.9]), 0.6
+
+    def bush(self) -> None:
+        """A plant so dense that a map fills its gaps."""
+        self.plant(density=3)
 
     def fur(self) -> None:
         """Short hairs in tufts, over the subject as well as around it."""
@@ -68,7 +87,7 @@ class Scene:
             self.locks(colours, locks, strands, length, self.between(2, 10), 70, patch=True)
             self.locks(colours, self.pick([10, 40, 120]), 1, length, 1, 12)
 
-    def plant(self) -> None:
+    def plant(self, density: float = 1) -> None:
         """Twigs with leaves or petals, on a small subject that serves as the pot."""
         self.body(self.random.uniform(0.3, 0.6))
         normal, uniform, size = self.random.normal, self.random.uniform, min(self.shape)
@@ -81,7 +100,7 @@ class Scene:
         draw(self.layer, twigs, np.linspace(self.between(2, 8), 1, 13), green * 0.6, 0.4)
         for tone in [green, self.colour()][: self.pick([1, 2])]:
             slim = self.between(0.1, 0.6)
-            count = int(min(self.between(0.06, 0.35) * size**2 / (slim * leaf**2), 1200))
+            count = int(min(density * self.between(0.06, 0.35) * size**2 / (slim * leaf**2), 1200))
             starts = self.random.choice(twigs[:, 4:].reshape(-1, 2), count)
             lengths, turns = leaf * uniform(0.5, 1.4, count), normal(0, 0.1, (count, 8))
             blades = curves(starts, uniform(0, 7, count), lengths, turns)
@@ -216,7 +235,7 @@ class Scene:
         pixels = cv2.resize(emptied(pixels, mask), None, None, zoom, zoom, cv2.INTER_CUBIC)
         pixels = np.pad(pixels, [(0, self.shape[0]), (0, self.shape[1]), (0, 0)], "symmetric")
         behind = pixels[: self.shape[0], : self.shape[1]] / np.float32(255)
-        if is_plain := self.chance(0.25):
+        if is_plain := self.chance(self.plain):
             wall = self.colour() if self.chance(0.4) else self.random.uniform(0.55, 1)
             behind += self.random.uniform(0.85, 1) * (wall - behind)
         if self.chance(0.7 if is_plain else 0.35):
@@ -262,6 +281,7 @@ class Scene:
         alpha = layer[..., 3]
         picture = layer[..., :3] + blurred(behind, 0.45) ** gamma * (1 - alpha[..., None])
         picture = picture.clip(0, 1) ** (1 / gamma)
+        picture += self.wash * (picture.mean(axis=2, keepdims=True) - picture)
         if self.chance(0.3):  # Cameras sharpen, which leaves a halo beside each edge.
             picture += self.between(0.2, 1) * (picture - blurred(picture, self.between(0.7, 1.5)))
         picture += self.between(0.001, 0.012) * self.random.standard_normal(picture.shape, "f")
@@ -307,14 +327,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("photos", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--numbers", type=int, nargs=2, default=(0, 600), metavar=("FIRST", "END"))
+    parser.add_argument("--kinds", type=lambda text: text.split(","), default=KINDS)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     photos = sorted((given.photos / "images").iterdir())
     for folder in ("images", "masks"):
         (given.out / folder).mkdir(parents=True, exist_ok=True)
-    for number in range(given.count):
-        kind = KINDS[number % len(KINDS)]
+    for number in range(*given.numbers):
+        kind = given.kinds[number % len(given.kinds)]
         if (mask := given.out / f"masks/{number:05d}-{kind}.png").exists():
             continue
         scene = Scene(photos, (given.seed, number))

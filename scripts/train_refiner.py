@@ -1,6 +1,6 @@
 """Train the edge refiner on the shipped models' maps of drawn pictures and of real photos.
 
-    python scripts/train_refiner.py DRAWN PHOTOS WORK [--photos 600] [--steps 24000]
+    python scripts/train_refiner.py DRAWN PHOTOS WORK [--photos 500] [--steps 25000]
 
 DRAWN comes from draw_mattes.py. PHOTOS is a dataset with images/ and masks/, of which the first
 few are used. WORK keeps the maps and a checkpoint, so a stopped run goes on where it was.
@@ -16,6 +16,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from muon import Muon
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -31,7 +32,8 @@ MODELS = ["fast"] * 32 + ["default"] * 17 + ["large"]
 """Each maps a share of the pictures, and the cheaper ones map more."""
 LEAST_IOU = 0.6
 """A map below this has found another subject, which no work on its edges can mend."""
-SIDE, BATCH, RATE = 128, 6, 4e-3
+SIDE, BATCH = 128, 6
+MUON_RATE, ADAM_RATE = 0.01, 0.002
 model_named = cache(load_model)
 
 
@@ -73,29 +75,40 @@ class Example:
 
 def sample(example: Example, random: np.random.Generator) -> list[np.ndarray]:
     """Return a crop as the refiner meets it in a first pass, or in a later one at a larger size."""
-    is_later = example.is_exact and random.random() < 0.3
-    # A large photo is soft at the scale of its pixels, as an enlarged crop is.
-    side = random.choice([64, 96, SIDE, SIDE] if is_later else [96, *[SIDE] * 5])
+    is_later = example.is_exact and random.random() < 0.2
+    side = random.choice([64, 96, SIDE, SIDE, SIDE] if is_later else [96, *[SIDE] * 5])
     pixels, given, clues, truth = example.crop(random, side)
     if is_later:
         given, clues[..., 4] = _half_done(given, truth, random), 255
-    elif example.is_exact and random.random() < 0.25:
+    elif example.is_exact and random.random() < 0.2:
         # Few maps are `large`'s, whose outlines lie nearer the truth than the others'.
         share, near = random.uniform(0.3, 0.8), cv2.GaussianBlur(truth, (0, 0), 2.5)
         mixed = cv2.addWeighted(cv2.GaussianBlur(given, (0, 0), 1.5), 1 - share, near, share, 0)
         given = _steeper(mixed, random.uniform(1, 2.5))
-    if side != SIDE:
-        pixels, given, truth = (
-            cv2.resize(x, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
-            for x in (pixels, given, truth)
-        )
-        clues = cv2.resize(clues, (SIDE // 2, SIDE // 2))
     order = random.permutation(3) if random.random() < 0.3 else np.arange(3)
     tones = (np.arange(256) / 255)[:, None] ** np.exp(random.normal(0, 0.2))
     tones = tones * random.uniform(0.7, 1.1) * random.uniform(0.9, 1.1, 3) * 255
     pixels = cv2.LUT(pixels[..., order], tones.clip(0, 255).astype(np.uint8)[None])
+    return _turned([pixels, given, clues, truth], random)
+
+
+def again(crop: list[np.ndarray], found: Tensor, random: np.random.Generator) -> list[np.ndarray]:
+    """Return a crop with the refiner's own matte as its rough alpha, so it learns to go on."""
+    pixels, _, clues, truth = (x.copy() for x in crop)
+    given, clues[..., 4] = (found * 255).round().byte().numpy(), 255
+    if random.random() < 0.6:
+        given = resize(given, *[int(SIDE / random.uniform(1.2, 2.3))] * 2)
+    return _turned([pixels, given, clues, truth], random)
+
+
+def _turned(crop: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+    """Turn and mirror a crop, and bring it to full size. That makes it soft, as large photos are."""
     turns, flip = random.integers(4), random.choice([1, -1])
-    return [np.rot90(x, turns)[::flip] for x in (pixels, given, clues, truth)]
+    sized = (
+        cv2.resize(x, (side, side), interpolation=cv2.INTER_CUBIC)
+        for x, side in zip(crop, (SIDE, SIDE, SIDE // 2, SIDE), strict=True)
+    )
+    return [np.rot90(x, turns)[::flip] for x in sized]
 
 
 def _half_done(given: np.ndarray, truth: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -121,17 +134,21 @@ def _grey(path: Path) -> np.ndarray:
     return np.asarray(Image.open(path).convert("L"))
 
 
-def loss_of(logits: Tensor, rough: Tensor, truth: Tensor, is_exact: Tensor) -> Tensor:
-    """The errors of the alpha and of its slopes. A real photo's mask is too rough for the slopes."""
+def loss_of(
+    logits: Tensor, rough: Tensor, given: Tensor, truth: Tensor, is_exact: Tensor
+) -> Tensor:
+    """Sum the errors of the alpha and of its slopes. A real photo's mask is too rough for slopes."""
     found = opacity(logits)
     # Overshooting is free, and cross-entropy still pulls at a pixel that is surely wrong.
-    clipped = found.clamp(0, 1)
-    error = torch.where((truth == 0) | (truth == 1), clipped, found) - truth
-    loss = error.abs().mean() + 0.15 * F.binary_cross_entropy_with_logits(logits, truth)
+    error = torch.where((truth == 0) | (truth == 1), found.clamp(0, 1), found) - truth
+    terms = [error.abs()]
+    for guess, wanted in (logits, truth), (rough, F.avg_pool2d(truth, 4)):
+        terms.append(0.12 * F.binary_cross_entropy_with_logits(guess, wanted, reduction="none"))
     for scaled in error * is_exact, F.avg_pool2d(error, 2) * is_exact:
-        for slopes in scaled.diff(dim=2), scaled.diff(dim=3):
-            loss = loss + 0.4 * slopes.abs().mean() + slopes.square().mean()
-    return loss + 0.15 * F.binary_cross_entropy_with_logits(rough, F.avg_pool2d(truth, 4))
+        terms += [0.4 * x.abs() + x.square() for x in (scaled.diff(dim=2), scaled.diff(dim=3))]
+    # Otherwise a few crops of tangled hair would outweigh all the clean edges.
+    weights = ((given - truth).abs().mean((1, 2, 3)) + 0.01) ** -0.6
+    return (weights * sum(term.mean((1, 2, 3)) for term in terms)).mean()
 
 
 def train(examples: list[Example], work: Path, steps: int) -> None:
@@ -141,24 +158,31 @@ def train(examples: list[Example], work: Path, steps: int) -> None:
         state = load_file(checkpoint)
         start = int(state.pop("step"))
         refiner.load_state_dict(state)
-    optimiser = torch.optim.AdamW(refiner.parameters(), betas=(0.9, 0.98), weight_decay=0.03)
+    inner = [x for x in refiner.parameters() if x.ndim == 4 and len(x) >= 16]
+    others = [x for x in refiner.parameters() if all(x is not each for each in inner)]
+    rates = {Muon(inner): MUON_RATE, torch.optim.Adam(others, betas=(0.9, 0.98)): ADAM_RATE}
     random, errors = np.random.default_rng(start), np.zeros(2)
+    repeated: list[list[np.ndarray]] = []
     for step in range(start + 1, steps + 1):
-        # The optimiser's state is not kept, so a run that goes on warms up again.
-        optimiser.param_groups[0]["lr"] = RATE * min(
-            (step - start) / 100, 1, 1.6 * (1 - step / steps)
+        chosen = [examples[i] for i in random.integers(len(examples), size=BATCH - len(repeated))]
+        crops = [sample(each, random) for each in chosen] + repeated
+        exact = [each.is_exact for each in chosen] + [True] * len(repeated)
+        pixels, given, clues, truth = (
+            torch.from_numpy(np.stack(x)) for x in zip(*crops, strict=True)
         )
-        chosen = [examples[i] for i in random.integers(len(examples), size=BATCH)]
-        crops = zip(*(sample(each, random) for each in chosen), strict=True)
-        pixels, given, clues, truth = (torch.from_numpy(np.stack(x)) for x in crops)
         truth = truth[:, None] / 255
         logits, rough = refiner.logits(pixels, given, clues)
-        is_exact = torch.tensor([each.is_exact for each in chosen])[:, None, None, None]
-        optimiser.zero_grad()
-        loss_of(logits, rough, truth, is_exact).backward()
-        torch.nn.utils.clip_grad_norm_(refiner.parameters(), 0.5)
-        optimiser.step()
+        is_exact = torch.tensor(exact)[:, None, None, None]
+        refiner.zero_grad()
+        loss_of(logits, rough, given[:, None] / 255, truth, is_exact).backward()
+        torch.nn.utils.clip_grad_norm_(refiner.parameters(), 1)
+        # The optimisers' state is not kept, so a run that goes on warms up again.
+        pace = min((step - start) / 100, 1 - step / steps)
+        for optimiser, rate in rates.items():
+            optimiser.param_groups[0]["lr"] = rate * pace
+            optimiser.step()
         alphas = given[:, None] / 255, opacity(logits.detach()).clamp(0, 1)
+        repeated = [again(crops[0], alphas[1][0, 0], random)] if exact[0] else []
         errors += [float((alpha - truth).abs().mean()) for alpha in alphas]
         if step % 500 == 0 or step == steps:
             state = {name: x.contiguous() for name, x in refiner.state_dict().items()}
@@ -174,8 +198,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     for name in ("drawn", "real", "work"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--photos", type=int, default=600)
-    parser.add_argument("--steps", type=int, default=24000)
+    parser.add_argument("--photos", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=25000)
     given = parser.parse_args()
     (maps := given.work / "maps").mkdir(parents=True, exist_ok=True)
     drawn, real = (sorted((x / "images").iterdir()) for x in (given.drawn, given.real))

@@ -38,6 +38,8 @@ _EVEN_TOKENS = "vit_small_patch14_dinov2.lvd142m"
 
 
 def export(order: Order) -> bytes:
+    if "refiner" in order:
+        return _refiner_graph()
     return _backbone_graph(**order) if "backbone" in order else _head_graph(**order)
 
 
@@ -92,6 +94,17 @@ def _head_graph(shapes: dict[str, list[int]], grid: int) -> bytes:
             data_location=onnx.TensorProto.EXTERNAL,
         ).external_data.add(key="location", value="weights")
     return model.SerializeToString()
+
+
+def _refiner_graph() -> bytes:
+    """It takes tiles of any size."""
+    from saliency_core.features.refiner import load_refiner
+    from saliency_core.features.refiner_graph import WEIGHTS
+
+    shapes = {"pixels": (1, 64, 64, 3), "alpha": (1, 64, 64), "clues": (1, 32, 32, 5)}
+    inputs = {name: torch.zeros(shape, dtype=torch.uint8) for name, shape in shapes.items()}
+    axes = {name: {1: f"{name}_rows", 2: f"{name}_columns"} for name in inputs}
+    return _traced(load_refiner(WEIGHTS), inputs, dynamic_axes=axes)
 
 
 def _traced(module: nn.Module, inputs: dict[str, Tensor], **options: Any) -> bytes:
