@@ -46,6 +46,9 @@ class History:
     """For each model's id, the shipped name by which it was asked for."""
     roots: dict[str, str] = field(default_factory=dict)
     """Each origin's folder, without its secrets, so that `review` can find the photos."""
+    model: str | None = None
+    """The name or the folder of the last run's model."""
+    corrections: str | None = None
 
     @classmethod
     def read(cls, out: str) -> "History":
@@ -54,6 +57,12 @@ class History:
     def save(self, out: str) -> None:
         if self != History.read(out):
             write_document(state_url(out, "history.json"), **vars(self))
+
+    @property
+    def last_model(self) -> str | None:
+        """Releases up to 0.2.0 noted only the names of shipped models."""
+        names = set(self.shipped.values())
+        return self.model or (names.pop() if len(names) == 1 else None)
 
     def origins(self, source: Source) -> list[str]:
         return [source.origin, *(old for old, new in self.moves.items() if new == source.origin)]
@@ -104,8 +113,9 @@ def _compare_some(db: Database, root: str, origin: str) -> tuple[int, list[str]]
     found += [
         (row, _tar_digest(row, root)) for row in [x for x in rows if x["is_tar"]][:_SAMPLED_TARS]
     ]
-    same = sum(digest == row["digest"] for row, digest in found)
-    return same, [row["name"] for row, digest in found if digest not in (None, row["digest"])]
+    # A Parquet file's digest may go on to say which of its pictures were read.
+    alike = [(row["name"], x == row["digest"].partition("-")[0]) for row, x in found if x]
+    return sum(same for _, same in alike), [name for name, same in alike if not same]
 
 
 def _tar_digest(row: dict[str, Any], root: str) -> str | None:

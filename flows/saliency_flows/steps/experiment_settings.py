@@ -16,6 +16,7 @@ from saliency_core.inputs.pairs import Pairing, find_pairs, with_companions
 from saliency_core.inputs.sources import find_corpus
 from saliency_core.io import urls
 from saliency_core.io.settings import Settings, load_toml, validate
+from saliency_core.ledger.corrections import NONE
 from saliency_core.models.extraction import segmenter_of
 from saliency_core.models.loading import load_model, resolve_model
 from saliency_core.models.shipped import SHIPPED
@@ -46,6 +47,7 @@ class Dataset(Settings):
     images: Place | None = None
     masks: Place | None = None
     mask_suffix: str = ""
+    image_column: str | None = None
     foreground: MaskValues = None
     ignore: MaskValues = None
     unusual_masks: bool = False
@@ -78,6 +80,7 @@ class Predict(OutputOptions):
     replace: bool = False
     corrections: Place | None = None
     root: Place | None = None
+    image_column: str | None = None
     on_model_change: Literal["refuse", "keep", "redo"] | None = None
 
     @property
@@ -196,7 +199,9 @@ def load_experiment(
         companion = load_model(pinned, "cpu").companion
     if predict:
         places = predict.model_dump(include={"images", "corrections", "root"}, exclude_none=True)
-        predict = predict.model_copy(update={key: located(x) for key, x in places.items()})
+        predict = predict.model_copy(
+            update={key: located(x, [NONE] * (key == "corrections")) for key, x in places.items()}
+        )
         next(find_corpus(predict.images, out).entries(out))
     validation = train.validation if train else None
     test_sets = {name: placed(dataset) for name, dataset in settings.test.items()}
@@ -231,7 +236,11 @@ def _changed(
 
 def _pairing(given: Dataset, companion: Companion | None) -> Pairing:
     found = find_pairs(
-        given.dataset, images=given.images, masks=given.masks, mask_suffix=given.mask_suffix
+        given.dataset,
+        images=given.images,
+        masks=given.masks,
+        mask_suffix=given.mask_suffix,
+        image_column=given.image_column,
     ).labelled(Labels.parse(given.foreground, given.ignore))
     return replace(found, pairs=with_companions(found.pairs, companion))
 

@@ -28,6 +28,7 @@ def as_listed(pairs: Iterable[Pair]) -> list[list[str]]:
             pair.name,
             *(entry.signature or uuid.uuid4().hex for entry in (pair.image, pair.mask)),
             *_labels(pair),
+            *_column(pair.image),
         ]
         for pair in pairs
     ]
@@ -46,9 +47,15 @@ def as_read(pairs: Sequence[Pair], cluster: Cluster) -> list[list[str | None]]:
     ]
 
 
+def _column(photo: Entry) -> list[str]:
+    """Another column of a Parquet file has the same listing."""
+    return [photo.url.rpartition(",")[2]] if "#!cell=" in photo.url else []
+
+
 def _labels(pair: Pair) -> list[str]:
     """Nothing by default, so that steps finished before there were labels stay finished."""
-    return [json.dumps(pair.labels)] if pair.labels else []
+    named = [json.dumps(pair.labels.named)] if pair.labels else []
+    return named + ["graded"] * (pair.labels.reading == "graded")
 
 
 @dataclass(frozen=True)

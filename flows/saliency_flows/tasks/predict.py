@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError
 from saliency_core.inputs.content import Content, read_photos
-from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.members import require_visible
 from saliency_core.inputs.names import OUTPUT_FOLDERS, split_suffix
 from saliency_core.inputs.padding import unpadded
@@ -24,6 +23,7 @@ from saliency_core.ledger.records import Outputs, Pending, Record, Shard, combin
 from saliency_core.ledger.writer import ShardWriter
 from saliency_core.models.base import Prediction
 from saliency_core.rendering import kept
+from saliency_core.rendering.corrections import corrected
 from saliency_core.rendering.naming import asked_folders
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.pictures import render_photo
@@ -74,9 +74,10 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
     options: OutputOptions
     permit: Permit
     source: Source
-    example: Entry | None
-    """An input that the driver has seen, and that every worker must be able to see."""
+    examples: tuple[str, ...]
+    """The URLs of inputs that the driver has seen. They tell whether a worker has access."""
     seconds_per_unit: float = field()
+    image_column: str | None = None
     label: str = "Predicting"
     needs_model: bool = True
     """If not, it is loaded only for a photo that proves to need it after all."""
@@ -93,8 +94,7 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
         self.permit.confirm()
         if self.needs_model:
             super().check()
-        if self.example:
-            require_visible(self.example.url)
+        require_visible(*self.examples)
 
     def warm_up(self, device: str) -> None:
         if self.needs_model:
@@ -106,7 +106,7 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
             try:
                 if correction.problem:
                     raise PictureError(correction.problem)
-                return kept.corrected(photo, correction.data)
+                return corrected(photo, correction.data)
             except PictureError as error:
                 raise PictureError(f"Wrong correction: {error}") from None
         found = kept.from_bytes(data)
@@ -177,7 +177,7 @@ def kept_is_true(pending: Pending, digest: str | None) -> bool:
 
 def finished(writer: ShardWriter, changes: list[Change], spent: tuple[str, ...] = ()) -> Finished:
     """Commit a shard."""
-    counts = Counts()
+    counts = Counts(overwritten=writer.overwritten)
     for old, new, computed, rendered in changes:
         counts.done += 0 if new.error else new.succeeded
         counts.computed += computed
@@ -211,7 +211,7 @@ class PhotosJob(PredictJob[Shard, Finished, Fetched]):
                 wanted.append(pending)
         predictions = read_spans(self.permit.folder, [each.kept for each in wanted])
         masks = read_photos([mask for each in wanted for mask in each.corrections.values()])
-        contents = read_photos([each.entry for each in wanted])
+        contents = read_photos([each.entry for each in wanted], self.examples)
         for pending, content, prediction in zip(wanted, contents, predictions, strict=True):
             prediction = prediction if kept_is_true(pending, content.digest) else b""
             mask = next(masks) if pending.corrections else None

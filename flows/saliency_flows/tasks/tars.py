@@ -14,6 +14,7 @@ from saliency_core.inputs.tar_index import Group
 from saliency_core.inputs.tars import ReadRange, Sample, range_reader
 from saliency_core.io import urls
 from saliency_core.io.digests import digest_of
+from saliency_core.ledger.corrections import by_sample_key
 from saliency_core.ledger.kept import Span, read_spans, sample_key, sample_spans
 from saliency_core.ledger.pieces import Piece, pieces_folder, stored_pieces, write_piece
 from saliency_core.ledger.planning import RELEASE
@@ -59,6 +60,7 @@ class Tar(NamedTuple):
     """Those that this run does."""
     limited: bool = False
     """Whether a limit leaves others undone."""
+    image_column: str | None = None
 
     @property
     def weight(self) -> float:
@@ -125,7 +127,7 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
         spans = [span for chosen in shard.groups for span in chosen.kept.values()]
         predictions = dict(zip(spans, read_spans(self.permit.folder, spans), strict=True))
         try:
-            with reading(pending.entry):
+            with reading(pending.entry, self.examples):
                 read = _reader(tar, [chosen.group for chosen in shard.groups])
                 for number, group, kept in shard.groups:
                     name = pending.entry.name
@@ -191,9 +193,9 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
     def open(self, pending: Pending, worker: str) -> tuple[Tar, list[Chosen]]:
         """With the groups that are asked for. Raises PictureError if it cannot be opened."""
         entry, old = pending.entry, pending.record
-        with reading(entry):
+        with reading(entry, self.examples):
             digest = old.digest if entry.signature == old.signature != "" else ""
-            archive = open_archive(entry.name, entry.url, digest)
+            archive = open_archive(entry.name, entry.url, digest, self.image_column)
         digest, groups, damage, compressed, copy = archive.contents
         if copy:
             _keep(archive)
@@ -206,7 +208,12 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
             if pending.samples is None or not pending.samples.isdisjoint(names):
                 spans = {x: kept[key] for x in names if (key := sample_key(number, x)) in kept}
                 chosen.append(Chosen(number, group, spans))
-        return Tar(pending, digest, damage, compressed, worker if copy else "", len(chosen)), chosen
+        members = (member.name for group in groups for member in group.members)
+        pending = pending._replace(corrections=by_sample_key(pending.corrections, members))
+        if archive.has_links:  # the listing cannot tell when it has changed
+            pending = pending._replace(entry=entry._replace(stamp=""))
+        tar = Tar(pending, digest, damage, compressed, worker if copy else "", len(chosen))
+        return tar._replace(image_column=self.image_column), chosen
 
 
 def spread_sample(chosen: list[Chosen], count: int) -> list[Chosen]:
@@ -239,7 +246,7 @@ class OpenJob(Job[Shard, Opened | Closed]):
             if old.error.startswith(IN_THE_WAY) and job.options.save:
                 writer.needs(pending, archive_path(old.input, old.stem), None)
             tar, chosen = job.open(pending, work.worker)
-            digest = tar.digest
+            pending, digest = tar.pending, tar.digest
             if not chosen:
                 release(digest)
                 raise PictureError(tar.damage or nothing_found(pending))
@@ -328,7 +335,7 @@ def held_copy(tar: Tar) -> Archive:
     """This process's copy, which is made again if another worker opened the archive."""
     if archive := _copies.get(tar.digest):
         return archive
-    archive = open_archive(tar.pending.entry.name, tar.pending.entry.url)
+    archive = open_archive(tar.pending.entry.name, tar.pending.entry.url, "", tar.image_column)
     if archive.contents.digest != tar.digest:
         raise changed(tar)
     _keep(archive)
