@@ -2,8 +2,8 @@
 
     python benchmarks/kept.py PHOTOS
 
-Times are the CPU time of every process of the command, start-up included. Exits with 1 if a
-prediction takes more than 10 kB, or rendering more than a fifth of the scan.
+Times are the CPU time of every process of the command, start-up included. Exits with 1 if rendering
+takes more than half as long as the scan.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 
-MOST_BYTES, MOST_SHARE = 10_000, 0.2
+MOST_SHARE = 0.5
 
 
 def cpu_seconds(*arguments):
@@ -50,7 +50,7 @@ def main():
     print(f"{len(sizes):,} predictions in {files} files")
     print(f"  {sum(sizes) / len(sizes):,.0f} bytes each, and at most {max(sizes):,}")
     print(f"Scan {scan:.1f} s; cut-outs and crops {render:.1f} s, which is {render / scan:.0%}")
-    sys.exit(max(sizes) > MOST_BYTES or render > MOST_SHARE * scan)
+    sys.exit(render > MOST_SHARE * scan)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Train the edge refiner on the shipped models' maps of drawn pictures and of real photos.
 
-    python scripts/train_refiner.py DRAWN PHOTOS WORK [--photos 500] [--steps 25000]
+    python scripts/train_refiner.py DRAWN PHOTOS WORK [--photos 500] [--steps 19000]
 
 DRAWN comes from draw_mattes.py. PHOTOS is a dataset with images/ and masks/, of which the first
 few are used. WORK keeps the maps and a checkpoint, so a stopped run goes on where it was.
@@ -199,7 +199,7 @@ def main() -> None:
     for name in ("drawn", "real", "work"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--photos", type=int, default=500)
-    parser.add_argument("--steps", type=int, default=25000)
+    parser.add_argument("--steps", type=int, default=19000)
     given = parser.parse_args()
     (maps := given.work / "maps").mkdir(parents=True, exist_ok=True)
     drawn, real = (sorted((x / "images").iterdir()) for x in (given.drawn, given.real))

@@ -23,8 +23,6 @@ class CompactMap:
     """Whether its edges move to the photo's as it is enlarged."""
     sharpness: float
     """What logits are multiplied by, last of all."""
-    matte: bool = False
-    """Whether its cut-outs get a matte."""
 
     @classmethod
     def of(
@@ -35,9 +33,12 @@ class CompactMap:
         area: int = 0,
         matte: bool = False,
     ) -> Self:
-        """Round a map to its levels. A busy map takes more bytes, and never fewer levels."""
+        """Round a map to its levels. A busy map takes more bytes, and never fewer levels.
+
+        `area` and `matte` have no effect.
+        """
         steps = _STEPS_IF_SHARPENED if sharpness >= 2 else 255
-        return cls(np.rint(probability * steps).astype(np.uint8), steps, guided, sharpness, matte)
+        return cls(np.rint(probability * steps).astype(np.uint8), steps, guided, sharpness)
 
     @cached_property
     def compressed(self) -> bytes:

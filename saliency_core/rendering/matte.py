@@ -20,6 +20,8 @@ from saliency_core.rendering.subject import Box, binarise
 _FIRST_PIXELS = 600_000
 _MOST_GROWTH = 2.3
 """Of a picture's side, from one pass to the next."""
+_MOST_DOUBT = 5
+"""How far a map may differ from its mask, in pixels for each pixel of the outline."""
 _SURE = 16
 """An alpha within this of 0 or 255 is no reason to look at a place."""
 
@@ -42,11 +44,13 @@ def matte_of(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
     small, levels = _at(pixels, first), _at(saliency, first)
     if not binarise(levels).any():  # A subject of a few pixels has no edge to refine.
         return binarise(saliency)
-    clues = ColourClues(small, levels)
-    alpha = _attached(_refined(small, levels, clues, is_first=True), levels)
+    alpha = _decided(levels)
+    clues = ColourClues(small, alpha)
+    _refine(small, alpha, clues, is_first=True)
+    alpha = _attached(alpha, levels)
     for size in later:
         alpha = cv2.resize(alpha, size[::-1], interpolation=cv2.INTER_CUBIC)
-        alpha = _refined(_at(pixels, size), alpha, clues, is_first=False)
+        _refine(_at(pixels, size), alpha, clues, is_first=False)
     return alpha
 
 
@@ -62,45 +66,62 @@ def _at(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return picture if picture.shape[:2] == size else resize(picture, *size)
 
 
-def _refined(
-    pixels: np.ndarray, given: np.ndarray, clues: ColourClues, is_first: bool
-) -> np.ndarray:
-    """Refine the cells near the outline, then those that a strand or a gap has led to, and so on."""
-    tiling, is_refined = _FIRST if is_first else _LATER, not is_first
-    alpha, followed = binarise(given), _outline_cells(given)
-    wanted = done = _around(followed, tiling.reach)
-    while wanted.any():
-        for box in _tiles(wanted, tiling.side):
-            _refine_tile(pixels, given, clues, is_refined, box, alpha)
+def _decided(levels: np.ndarray) -> np.ndarray:
+    """Steepen a map that is grey over wide areas, as HS's is, or its cut-out would be a ghost."""
+    mask = binarise(levels)
+    outline = cv2.countNonZero(cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3)))) / 2
+    for slope in 1, 1.4, 2, 3, 5, 10, 255:
+        steeper = cv2.addWeighted(levels, slope, levels, 0, 127.5 * (1 - slope))
+        if cv2.norm(steeper, mask, cv2.NORM_L1) / 255 <= _MOST_DOUBT * outline:
+            break
+    return steeper
+
+
+def _refine(pixels: np.ndarray, alpha: np.ndarray, clues: ColourClues, is_first: bool) -> None:
+    """In place: the cells near the outline, then those that a strand or a gap led to, and so on."""
+    tiling, followed = _FIRST if is_first else _LATER, _outline_cells(alpha)
+    wanted, done = _around(followed, tiling.reach), np.zeros_like(followed)
+    while True:
+        is_refined = not is_first or bool(done.any())
+        boxes = list(_tiles(wanted, tiling.side))
+        mattes = [_tile_matte(pixels, alpha, clues, is_refined, box) for box in boxes]
+        if not done.any():  # Whatever no tile covers is solid or empty.
+            cv2.threshold(alpha, 127, 255, cv2.THRESH_BINARY, dst=alpha)
+        for box, matte in zip(boxes, mattes, strict=True):
+            _blend(alpha, box, matte)
+        done |= wanted
         reached = _outline_cells(alpha) & ~followed
-        followed = followed | reached
-        wanted = _around(reached, 1) & ~done
-        given, is_refined, done = alpha.copy(), True, done | wanted
-    return alpha
+        followed |= reached
+        if not (wanted := _around(reached, 1) & ~done).any():
+            return
 
 
-def _refine_tile(
-    pixels: np.ndarray,
-    given: np.ndarray,
-    clues: ColourClues,
-    is_refined: bool,
-    box: Box,
-    alpha: np.ndarray,
-) -> None:
-    """Write the box's matte into `alpha`. It fades out around the box, which leaves no seam."""
-    height, width = given.shape
-    seen = box.grown(STRIDE).within(Box(0, 0, width, height))
+def _tile_matte(
+    pixels: np.ndarray, alpha: np.ndarray, clues: ColourClues, is_refined: bool, box: Box
+) -> np.ndarray:
+    height, width = alpha.shape
+    seen = _seen(box, alpha)
     wide, tall = seen.size
     margins = 0, -tall % STRIDE, 0, -wide % STRIDE
     tile, rough = (
-        cv2.copyMakeBorder(x[seen.part], *margins, cv2.BORDER_REFLECT) for x in (pixels, given)
+        cv2.copyMakeBorder(x[seen.part], *margins, cv2.BORDER_REFLECT) for x in (pixels, alpha)
     )
     ys, xs = seen.top + np.arange(tile.shape[0]), seen.left + np.arange(tile.shape[1])
     tile_clues = clues.of(tile, ys / height, xs / width, is_refined)
-    found = refiner_session()(tile[None], rough[None], tile_clues[None])[0][0, :tall, :wide]
-    weights = np.outer(_fade(ys[:tall], box.top, box.bottom), _fade(xs[:wide], box.left, box.right))
-    before = alpha[seen.part]
-    alpha[seen.part] = np.rint(before + weights * (found * 255 - before))
+    (found,) = refiner_session()(tile[None], rough[None], tile_clues[None])
+    return cv2.convertScaleAbs(found[0, :tall, :wide], alpha=255)
+
+
+def _seen(box: Box, alpha: np.ndarray) -> Box:
+    return box.grown(STRIDE).within(Box(0, 0, *alpha.shape[::-1]))
+
+
+def _blend(alpha: np.ndarray, box: Box, matte: np.ndarray) -> None:
+    """Write a tile's matte into `alpha`. It fades out around the box, which leaves no seam."""
+    seen = _seen(box, alpha)
+    down = _fade(np.arange(seen.top, seen.bottom), box.top, box.bottom)
+    weights = np.outer(down, _fade(np.arange(seen.left, seen.right), box.left, box.right))
+    alpha[seen.part] = cv2.blendLinear(matte, alpha[seen.part], weights, 1 - weights)
 
 
 def _fade(places: np.ndarray, start: int, stop: int) -> np.ndarray:

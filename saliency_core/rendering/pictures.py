@@ -12,7 +12,7 @@ from saliency_core.inputs.strips import LazyRows, Rows, strips, whole
 from saliency_core.inputs.transparency import WHITE, lay_over, lift_off
 from saliency_core.models.base import Prediction
 from saliency_core.rendering.corrections import Corrected
-from saliency_core.rendering.cutout import Edge, cut_out, over_colour
+from saliency_core.rendering.cutout import cut_out, over_colour
 from saliency_core.rendering.encoding import encode_picture
 from saliency_core.rendering.naming import picture_path
 from saliency_core.rendering.options import Kind, OutputOptions, Shape
@@ -36,9 +36,7 @@ class Renderer:
 
     def __init__(self, photo: Photo, prediction: Prediction, options: OutputOptions) -> None:
         self.photo, self._options, self._confidence = photo, options, prediction.confidence
-        self._edge: Edge = "matte" if prediction.compact and prediction.compact.matte else "soft"
-        if isinstance(prediction, Corrected):
-            self._edge = "given"
+        self._refine = not isinstance(prediction, Corrected)
         rows = prediction.rows
         levels = LazyRows(rows.shape, lambda strip: cv2.convertScaleAbs(rows[strip], alpha=255))
         self._saliency = whole(levels)
@@ -120,13 +118,15 @@ class Renderer:
     def _cutout(self, shape: Shape | None) -> LazyRows:
         photo, saliency, alpha = self.photo, self._saliency, self.photo.alpha
         if self._options.trim is not None:
-            return trimmed(photo, saliency, self._subject.extent, shape, self._options, self._edge)
-        if alpha is None and any(photo.padding):  # The soft edge must not reach into the padding.
+            return trimmed(
+                photo, saliency, self._subject.extent, shape, self._options, self._refine
+            )
+        if alpha is None and any(photo.padding):  # The matte must not reach into the padding.
             alpha = np.full_like(saliency, 255)
         if alpha is not None:
             alpha = self._like_file(alpha, 0)
         pixels = self._like_file(photo.pixels, 255)
-        return cut_out(pixels, self._like_file(saliency, 0), alpha, photo.ground, self._edge)
+        return cut_out(pixels, self._like_file(saliency, 0), alpha, photo.ground, self._refine)
 
     def _crop(self, shape: Shape) -> np.ndarray:
         """What was transparent is white, unless that leaves nothing to see."""

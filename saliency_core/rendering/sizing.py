@@ -8,12 +8,12 @@ import numpy as np
 
 from saliency_core.inputs.photos import Photo
 from saliency_core.inputs.strips import LazyRows
-from saliency_core.rendering.cutout import Edge, cut_out
+from saliency_core.rendering.cutout import cut_out
 from saliency_core.rendering.options import OutputOptions, Shape
 from saliency_core.rendering.subject import Box
 
-_CONTEXT = 0.02
-"""Around the subject, for its soft edge and the colours behind it: a share of its longer side."""
+_CONTEXT = 0.05
+"""Around the subject, for its stray hairs and the colours behind it: a share of its longer side."""
 
 Size = tuple[int, int]
 """Width and height."""
@@ -44,7 +44,7 @@ def trimmed(
     subject: Box | None,
     shape: Shape | None,
     options: OutputOptions,
-    edge: Edge,
+    refine: bool,
 ) -> LazyRows:
     """RGBA with the subject at its centre. The photo is scaled first, so the edge is made last."""
     everything = Box(0, 0, *saliency.shape[::-1])
@@ -60,7 +60,7 @@ def trimmed(
     left = round(width / 2 - scale * ((subject.left + subject.right) / 2 - source.left))
     top = round(height / 2 - scale * ((subject.top + subject.bottom) / 2 - source.top))
     place = Box(left, top, left + across, top + down)
-    return _on_canvas(cut_out(pixels, levels, alpha, photo.ground, edge), place, (width, height))
+    return _on_canvas(cut_out(pixels, levels, alpha, photo.ground, refine), place, (width, height))
 
 
 def _frame(subject: Box, shape: Shape | None, margin: float) -> Size:

@@ -16,13 +16,12 @@ def test_sharpening_multiplies_logits_and_stretches_nothing(sharpness, seed):
     np.testing.assert_allclose(found, expit(sharpness * logit(levels / 255)), atol=1e-3)
 
 
-def test_a_busy_map_gets_coarser_steps_to_stay_small():
+def test_a_busy_map_takes_more_room_and_loses_no_levels():
     ys, xs = np.mgrid[:300, :400]
-    smooth, busy = (expit(4 * np.sin(xs / n + np.sin(ys / n)) * np.cos(ys / n)) for n in (200, 20))
-    kept = [CompactMap.of(probability, True, 2) for probability in (smooth, busy)]
-    assert kept[0].steps > kept[1].steps
-    assert max(len(each.compressed) for each in kept) < 10_000
-    assert np.abs(kept[0].levels / kept[0].steps - smooth).max() < 0.017
+    busy = expit(4 * np.sin(xs / 20 + np.sin(ys / 20)) * np.cos(ys / 20))
+    kept = CompactMap.of(busy, True, 2)
+    assert len(kept.compressed) > 10_000
+    assert np.abs(kept.levels / kept.steps - busy).max() < 0.017
 
 
 def test_confidence_is_the_mean_iou_with_masks_drawn_from_the_map():

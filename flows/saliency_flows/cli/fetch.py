@@ -13,6 +13,7 @@ def command(
 ) -> None:
     """Copy a backbone's weights and its graphs to a folder, for machines with no internet."""
     from saliency_core.features.graphs import backbone_orders, fetch_graphs
+    from saliency_core.features.refiner_graph import refiner_order
     from saliency_core.features.weights import WEIGHTS_VARIABLE, fetch_weights, pinned
     from saliency_core.io import urls
     from saliency_core.models.harf import Harf
@@ -27,9 +28,11 @@ def command(
     elif isinstance(loaded := load_model(model), Harf):
         backbone, orders = loaded.recipe.backbone, loaded.graph_orders()
     else:
+        backbone, orders = None, []
+    if backbone:
+        say(f"Wrote {urls.display(fetch_weights(pinned(backbone), to))}.")
+    else:
         say(f"{model} needs no weights.")
-        return
-    target = fetch_weights(pinned(backbone), to)
-    fetch_graphs(orders, to)
-    say(f"Wrote {urls.display(target)}{', and its graphs for the CPU' if orders else ''}.")
+    fetch_graphs([*orders, refiner_order()], to)
+    say("Wrote the graphs for the CPU, with that of the cut-outs' edges.")
     say(f"Where they are needed, set {WEIGHTS_VARIABLE} to {urls.display(to)}.")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from saliency_core.errors import PictureError
 from saliency_core.features.appearance import kernels_are_compiled
 from saliency_core.features.graphs import Order, missing, provide
+from saliency_core.features.refiner_graph import refiner_order
 from saliency_core.features.weights import locate_weights
 from saliency_core.recipes.recipe import BackboneSettings
 from saliency_flows.console import say
@@ -29,8 +30,7 @@ def get_ready(
     orders = missing(orders) if device == "cpu" else []
     steps = ["converting the network for the CPU"] * bool(orders)
     steps += ["compiling the kernels"] * (is_new := not kernels_are_compiled())
-    if steps:
-        say(f"Getting ready, which takes some seconds and happens once: {' and '.join(steps)}.")
+    _announce(steps)
     if orders or needs_weights:
         locate_weights(backbone)
     with ThreadPoolExecutor(1) as pool:
@@ -39,3 +39,15 @@ def get_ready(
             with suppress(PictureError):
                 rehearse()
         exporting.result()
+
+
+def get_refiner_ready() -> None:
+    """Export the edge refiner's graph, for a run that saves cut-outs."""
+    if orders := missing([refiner_order()]):
+        _announce(["converting the edge refiner for the CPU"])
+        provide(orders)
+
+
+def _announce(steps: Sequence[str]) -> None:
+    if steps:
+        say(f"Getting ready, which takes some seconds and happens once: {' and '.join(steps)}.")
