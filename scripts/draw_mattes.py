@@ -4,7 +4,7 @@
 
 PHOTOS is a dataset with images/ and masks/, from which subjects and backgrounds are taken.
 OUT becomes such a dataset too, with the alpha as its masks, so `saliency train` can read it.
-A picture depends only on its kind, its number and the seed, and those that exist are not drawn again.
+A picture depends only on its kind, its number and the seed. Those that exist are not drawn again.
 """
 
 import argparse
@@ -54,7 +54,7 @@ class Scene:
             )
 
     def sleek(self) -> None:
-        """A subject with long, even edges, as a machine has, and often as grey as what is behind."""
+        """A subject with long, even edges, as a machine has, often as grey as what is behind."""
         self.body()
         smooth = blurred(self.layer[..., 3], self.between(5, 16))
         slope = np.hypot(*np.gradient(smooth)) + 1e-4

@@ -9,7 +9,7 @@ MOMENTUM, DECAY = 0.95, 0.02
 
 
 class Muon(torch.optim.Optimizer):
-    """Steps along the momentum with its singular values made equal, so rare directions learn too."""
+    """Steps along the momentum with its singular values made equal, so rare directions count."""
 
     def __init__(self, weights: Iterable[Tensor]) -> None:
         super().__init__(weights, {"lr": 0})

@@ -1,6 +1,6 @@
 """Train the edge refiner on the shipped models' maps of drawn pictures and of real photos.
 
-    python scripts/train_refiner.py DRAWN PHOTOS WORK [--photos 500] [--steps 19000]
+    python scripts/train_refiner.py DRAWN PHOTOS WORK [--photos 500] [--steps 19000] [--minutes N]
 
 DRAWN comes from draw_mattes.py. PHOTOS is a dataset with images/ and masks/, of which the first
 few are used. WORK keeps the maps and a checkpoint, so a stopped run goes on where it was.
@@ -8,6 +8,7 @@ Copy WORK/refiner.safetensors to saliency_core/features/ to ship it.
 """
 
 import argparse
+import math
 import time
 import zlib
 from functools import cache
@@ -102,7 +103,7 @@ def again(crop: list[np.ndarray], found: Tensor, random: np.random.Generator) ->
 
 
 def _turned(crop: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
-    """Turn and mirror a crop, and bring it to full size. That makes it soft, as large photos are."""
+    """Turn and mirror a crop, and bring it to full size. That softens it, as in a large photo."""
     turns, flip = random.integers(4), random.choice([1, -1])
     sized = (
         cv2.resize(x, (side, side), interpolation=cv2.INTER_CUBIC)
@@ -137,7 +138,7 @@ def _grey(path: Path) -> np.ndarray:
 def loss_of(
     logits: Tensor, rough: Tensor, given: Tensor, truth: Tensor, is_exact: Tensor
 ) -> Tensor:
-    """Sum the errors of the alpha and of its slopes. A real photo's mask is too rough for slopes."""
+    """Sum the errors of the alpha and of its slopes. A real photo's mask is too rough for these."""
     found = opacity(logits)
     # Overshooting is free, and cross-entropy still pulls at a pixel that is surely wrong.
     error = torch.where((truth == 0) | (truth == 1), found.clamp(0, 1), found) - truth
@@ -151,7 +152,8 @@ def loss_of(
     return (weights * sum(term.mean((1, 2, 3)) for term in terms)).mean()
 
 
-def train(examples: list[Example], work: Path, steps: int) -> None:
+def train(examples: list[Example], work: Path, steps: int, deadline: float = math.inf) -> None:
+    """Train for so many steps, or until `time.monotonic()` reaches the deadline."""
     torch.manual_seed(0)
     refiner, checkpoint, start = EdgeRefiner(), work / "checkpoint.safetensors", 0
     if checkpoint.exists():
@@ -162,6 +164,7 @@ def train(examples: list[Example], work: Path, steps: int) -> None:
     others = [x for x in refiner.parameters() if all(x is not each for each in inner)]
     rates = {Muon(inner): MUON_RATE, torch.optim.Adam(others, betas=(0.9, 0.98)): ADAM_RATE}
     random, errors = np.random.default_rng(start), np.zeros(2)
+    seconds = min(deadline - time.monotonic(), 1e9)
     repeated: list[list[np.ndarray]] = []
     for step in range(start + 1, steps + 1):
         chosen = [examples[i] for i in random.integers(len(examples), size=BATCH - len(repeated))]
@@ -176,22 +179,25 @@ def train(examples: list[Example], work: Path, steps: int) -> None:
         refiner.zero_grad()
         loss_of(logits, rough, given[:, None] / 255, truth, is_exact).backward()
         torch.nn.utils.clip_grad_norm_(refiner.parameters(), 1)
+        left = min(1 - step / steps, (1 - start / steps) * (deadline - time.monotonic()) / seconds)
         # The optimisers' state is not kept, so a run that goes on warms up again.
-        pace = min((step - start) / 100, 1 - step / steps)
+        pace = min((step - start) / 100, max(left, 0))
         for optimiser, rate in rates.items():
             optimiser.param_groups[0]["lr"] = rate * pace
             optimiser.step()
         alphas = given[:, None] / 255, opacity(logits.detach()).clamp(0, 1)
         repeated = [again(crops[0], alphas[1][0, 0], random)] if exact[0] else []
         errors += [float((alpha - truth).abs().mean()) for alpha in alphas]
-        if step % 500 == 0 or step == steps:
+        if step % 500 == 0 or left <= 0:
             state = {name: x.contiguous() for name, x in refiner.state_dict().items()}
             save_file(state | {"step": torch.tensor(step)}, checkpoint)
             halved = {name: x.half() if x.ndim == 4 else x for name, x in state.items()}
             save_file(halved, work / "refiner.safetensors")
-            share, seconds = errors[1] / errors[0], time.process_time()
-            print(f"Step {step}: {share:.1%} of the error is left, at {seconds:.0f} s", flush=True)
+            share, used = errors[1] / errors[0], time.process_time()
+            print(f"Step {step}: {share:.1%} of the error is left, at {used:.0f} s", flush=True)
             errors[:] = 0
+        if left <= 0:
+            break
 
 
 def main() -> None:
@@ -200,7 +206,9 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("--photos", type=int, default=500)
     parser.add_argument("--steps", type=int, default=19000)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="Wind down by then.")
     given = parser.parse_args()
+    deadline = time.monotonic() + 60 * given.minutes
     (maps := given.work / "maps").mkdir(parents=True, exist_ok=True)
     drawn, real = (sorted((x / "images").iterdir()) for x in (given.drawn, given.real))
     examples = [Example(path, maps, is_exact=True) for path in drawn]
@@ -208,7 +216,7 @@ def main() -> None:
     usable = [each for each in examples if each.is_usable()]
     print(f"{len(usable)} of {len(examples)} pictures have a usable map.", flush=True)
     torch.set_flush_denormal(True)  # The eighth powers of small alphas would be slow.
-    train(usable, given.work, given.steps)
+    train(usable, given.work, given.steps, deadline)
 
 
 if __name__ == "__main__":

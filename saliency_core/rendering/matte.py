@@ -1,7 +1,8 @@
 """A matte from a map: how much of each pixel is subject, as in hair, fur and leaves.
 
-The edge refiner first mends the map at the size that it was trained at. A larger picture then gets
-further passes, each at about twice the size, up to its own. A pass looks only near the outline.
+The edge refiner first mends the map at the size that it was trained at, in two passes. A larger
+picture then gets further passes, each at about twice the size, up to its own. A pass looks only
+near the outline.
 """
 
 import math
@@ -35,7 +36,7 @@ class _Tiling(NamedTuple):
     """Of the largest tile, without the one cell around it that it also sees."""
 
 
-_FIRST, _LATER = _Tiling(reach=3, side=48), _Tiling(reach=0, side=8)
+_FIRST, _SECOND, _LATER = _Tiling(3, 48), _Tiling(1, 48), _Tiling(0, 8)
 
 
 def matte_of(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
@@ -46,11 +47,14 @@ def matte_of(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
         return binarise(saliency)
     alpha = _decided(levels)
     clues = ColourClues(small, alpha)
-    _refine(small, alpha, clues, is_first=True)
+    _refine(small, alpha, clues, _FIRST, is_map=True)
+    _refine(small, alpha, clues, _SECOND)
+    # Specks that touch no subject go, and so do faint spots inside it.
     alpha = _attached(alpha, levels)
+    alpha = ~_attached(~alpha, ~alpha)
     for size in later:
         alpha = cv2.resize(alpha, size[::-1], interpolation=cv2.INTER_CUBIC)
-        _refine(_at(pixels, size), alpha, clues, is_first=False)
+        _refine(_at(pixels, size), alpha, clues, _LATER)
     return alpha
 
 
@@ -77,12 +81,14 @@ def _decided(levels: np.ndarray) -> np.ndarray:
     return steeper
 
 
-def _refine(pixels: np.ndarray, alpha: np.ndarray, clues: ColourClues, is_first: bool) -> None:
+def _refine(
+    pixels: np.ndarray, alpha: np.ndarray, clues: ColourClues, tiling: _Tiling, is_map: bool = False
+) -> None:
     """In place: the cells near the outline, then those that a strand or a gap led to, and so on."""
-    tiling, followed = _FIRST if is_first else _LATER, _outline_cells(alpha)
+    followed = _outline_cells(alpha)
     wanted, done = _around(followed, tiling.reach), np.zeros_like(followed)
     while True:
-        is_refined = not is_first or bool(done.any())
+        is_refined = not is_map or bool(done.any())
         boxes = list(_tiles(wanted, tiling.side))
         mattes = [_tile_matte(pixels, alpha, clues, is_refined, box) for box in boxes]
         if not done.any():  # Whatever no tile covers is solid or empty.
@@ -156,7 +162,7 @@ def _tiles(cells: np.ndarray, side: int) -> Iterator[Box]:
 
 
 def _attached(alpha: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Clear the specks that do not touch the map's subject."""
+    """Keep only the connected parts of `alpha` in which `levels` passes one half."""
     count, parts = cv2.connectedComponents((alpha > 0).view(np.uint8))
     is_kept = np.zeros(count, bool)
     is_kept[parts[binarise(levels) > 0]] = True
