@@ -70,9 +70,9 @@ def run(corpus, out, monkeypatch):
                 **chosen,
             )
 
-    monkeypatch.setattr(stage, "resolve_model", str)
+    monkeypatch.setattr("saliency_flows.steps.remembered.resolve_model", str)
     monkeypatch.setattr(stage, "load_model", load)
-    monkeypatch.setattr(model_jobs, "load_model", load)
+    monkeypatch.setattr("saliency_core.models.loading.load_model", load)
     return run
 
 
@@ -332,7 +332,7 @@ def test_a_second_attempt_at_a_shard_may_differ_from_the_first(run, out, monkeyp
 
     def twice(job, shard, work):
         with monkeypatch.context() as patch:
-            patch.setattr(model_jobs, "_model", lambda *_: Inverted())
+            patch.setattr(model_jobs, "cached_model", lambda *_: Inverted())
             once(job, shard, work)
         return once(job, shard, work)
 
