@@ -108,11 +108,15 @@ class Renderer:
                     row["shapes"][number][kind] = name
         return made
 
-    def _like_file(self, pixels: np.ndarray, fill: int) -> np.ndarray:
+    def _like_file(self, pixels: np.ndarray, fill: int | None) -> np.ndarray:
+        """Pad a picture as the file is, with `fill` or else its outermost pixels, and shrink it."""
         if any(self.photo.padding):
             left, top, right, bottom = self.photo.padding
             margins = [(top, bottom), (left, right), (0, 0)][: pixels.ndim]
-            pixels = np.pad(pixels, margins, constant_values=fill)
+            if fill is None:
+                pixels = np.pad(pixels, margins, "edge")
+            else:
+                pixels = np.pad(pixels, margins, constant_values=fill)
         return shrunk(pixels, self._options.max_size)
 
     def _cutout(self, shape: Shape | None) -> LazyRows:
@@ -126,7 +130,8 @@ class Renderer:
         if alpha is not None:
             alpha = self._like_file(alpha, 0)
         pixels = self._like_file(photo.pixels, 255)
-        return cut_out(pixels, self._like_file(saliency, 0), alpha, photo.ground, self._refine)
+        # Where the picture ends is no outline to refine.
+        return cut_out(pixels, self._like_file(saliency, None), alpha, photo.ground, self._refine)
 
     def _crop(self, shape: Shape) -> np.ndarray:
         """What was transparent is white, unless that leaves nothing to see."""

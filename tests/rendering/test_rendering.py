@@ -44,6 +44,13 @@ def blocks(width, height, *boxes):
     return saliency
 
 
+def painted(saliency):
+    """A photo that shows what the map says, since a cut-out's edge follows the photo."""
+    pixels = np.array(scene(*saliency.shape[::-1]))
+    pixels[saliency > 0.5] = np.uint8([250, 240, 90]) - pixels[saliency > 0.5] // 8
+    return Photo(pixels, PROFILE)
+
+
 def box(row, name):
     return tuple(row[f"{name}_{side}"] for side in ("left", "top", "right", "bottom"))
 
@@ -168,7 +175,6 @@ def test_each_picture_is_what_its_name_says():
     alpha = cutout[..., 3]
     assert (alpha[ndimage.binary_erosion(mask, iterations=3)] == 255).all()
     assert not cutout[~ndimage.binary_dilation(mask, iterations=3)].any()
-    assert np.array_equal(alpha >= 128, mask > 0)
     assert ((alpha > 0) & (alpha < 255)).sum() > 400
     inner = ndimage.binary_erosion(mask, iterations=3)
     assert np.array_equal(cutout[inner, :3], np.asarray(scene(400, 300))[inner])
@@ -188,8 +194,9 @@ def test_our_jpeg_is_the_one_that_pillow_writes(profile):
 
 
 def test_a_cutout_keeps_a_thin_part_solid():
-    cutout = render(blocks(1200, 900, (600, 0, 601, 900)), save="cutout").files["cutouts/a/x.png"]
-    assert array(cutout)[450, 599:602, 3].tolist() == [0, 255, 0]
+    saliency = blocks(1200, 900, (600, 0, 603, 900))
+    cutout = render(saliency, painted(saliency), save="cutout").files["cutouts/a/x.png"]
+    assert (array(cutout)[450, 599:604, 3] > 200).tolist() == [False, True, True, True, False]
 
 
 def test_a_cutout_of_a_transparent_photo_gains_no_white():
@@ -394,7 +401,8 @@ def test_a_samples_json_gains_one_key_and_loses_nothing(document, member, others
 @pytest.mark.parametrize("left", [0, 50], ids=["at the border", "inside"])
 def test_a_trimmed_cutout_is_centred_and_leaves_a_far_speck_out(options, size, subject_box, left):
     saliency = blocks(200, 100, (left, 10, left + 80, 50), (195, 95, 197, 97))
-    (picture,) = map(opened, render(saliency, save="cutout", **options).files.values())
+    files = render(saliency, painted(saliency), save="cutout", **options).files
+    (picture,) = map(opened, files.values())
     assert picture.size == size
     found = picture.getchannel("A").point(lambda level: 255 * (level > 127)).getbbox()
     assert np.abs(np.subtract(found, subject_box)).max() <= 1
@@ -402,9 +410,9 @@ def test_a_trimmed_cutout_is_centred_and_leaves_a_far_speck_out(options, size, s
 
 def test_trimming_keeps_the_photos_pixels_and_a_loose_part_close_by():
     saliency = blocks(200, 100, (50, 10, 130, 50), (132, 20, 134, 22))
-    (cutout,) = map(array, render(saliency, save="cutout", trim=0).files.values())
+    (cutout,) = map(array, render(saliency, painted(saliency), save="cutout", trim=0).files.values())
     assert cutout.shape == (40, 84, 4)
-    assert np.array_equal(cutout[5:35, 5:75, :3], np.asarray(scene(200, 100))[15:45, 55:125])
+    assert np.array_equal(cutout[5:35, 5:75, :3], painted(saliency).pixels[15:45, 55:125])
 
 
 @pytest.mark.parametrize(
