@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +10,16 @@ import pyarrow as pa
 from PIL import Image
 
 from saliency_core.errors import PictureError, UsageError
+from saliency_core.inputs.fields import called, require_fields
 from saliency_core.inputs.photos import AnyPhoto, as_photo
 from saliency_core.inputs.strips import whole
 from saliency_core.models.base import Model
 from saliency_core.models.loading import cached_model, resolve_model, stored_id
 from saliency_core.rendering.naming import field_name, field_names
-from saliency_core.rendering.options import KINDS, Kind, OutputOptions, output_options
+from saliency_core.rendering.options import DRAWN, Kind, OutputOptions, output_options
 from saliency_core.rendering.pictures import Renderer
 from saliency_core.rendering.results import MEASUREMENTS, SCHEMA, Row, without_pictures
-from saliency_core.rendering.where import check_options
+from saliency_core.rendering.where import check_options, wanted_fields
 
 AnyModel = Model | str | os.PathLike[str]
 
@@ -59,6 +61,10 @@ class Detection:
     def crop(self) -> Image.Image:
         return self.picture("crop")
 
+    @cached_property
+    def crop_mask(self) -> Image.Image:
+        return self.picture("crop-mask")
+
     def picture(self, kind: Kind, aspect: str | None = None) -> Image.Image:
         """`aspect` chooses among several shapes. By default it is the first."""
         picture = Image.fromarray(np.array(whole(self._pixels(kind, aspect))))
@@ -71,8 +77,8 @@ class Detection:
         return self._renderer.encode(kind, self._pixels(kind, aspect))
 
     def _pixels(self, kind: Kind, aspect: str | None) -> Any:
-        if kind not in KINDS:
-            raise UsageError(f"A picture is one of {', '.join(KINDS)}, not {kind}.")
+        if kind not in DRAWN:
+            raise UsageError(f"A picture is one of {', '.join(DRAWN)}, not {kind}.")
         for shape in self._renderer.shapes(kind):
             if aspect is None or (shape and _reduced(shape.name) == _reduced(aspect)):
                 return self._renderer.picture(kind, shape)
@@ -88,6 +94,8 @@ def detect(
     chosen = output_options(**{"save": "crop" if plain else "cutout,crop"} | options)
     method = _model(_pinned(model), device)
     check_options(chosen, method)
+    if wanted := wanted_fields(chosen):
+        raise UsageError(f"A lone photo has no field {wanted[0]}. Those of a dataframe do.")
     return Detection(_renderer(photo, method, chosen), method.id)
 
 
@@ -112,6 +120,7 @@ def add_columns(
             f"The dataframe has a column {prefix + taken[0]!r} already. "
             "Give a prefix for the new ones, such as prefix='saliency_'."
         )
+    require_fields(wanted_fields(chosen), [dict.fromkeys(map(str, frame.columns))])
     pinned = _pinned(model)
     check_options(chosen, _model(pinned, "auto"))
     arguments = column, pinned, device, chosen, prefix
@@ -132,15 +141,21 @@ def _with_columns(
 ) -> Any:
     import pandas as pd
 
-    rows = [_row(photo, _model(model, device), options) for photo in frame[column]]
+    named = [called(name, map(str, frame.columns)) for name in wanted_fields(options)]
+    fields = pa.Table.from_pandas(frame[named], preserve_index=False).to_pylist() if named else []
+    rows = [
+        _row(photo, source or {}, _model(model, device), options)
+        for photo, source in zip_longest(frame[column], fields)
+    ]
     added = pa.Table.from_pylist(rows, _schema(options)).to_pandas(types_mapper=pd.ArrowDtype)
     return frame.assign(**{prefix + name: added[name].array for name in added})
 
 
-def _row(photo: AnyPhoto, model: Model, options: OutputOptions) -> Row:
+def _row(photo: AnyPhoto, fields: Row, model: Model, options: OutputOptions) -> Row:
     try:
         row, files, _ = _renderer(photo, model, options).render(
-            {"model": model.id}, lambda kind, shape: field_name(options, kind, shape)
+            {"model": model.id, "fields": fields},
+            lambda kind, shape: field_name(options, kind, shape),
         )
     except PictureError as error:
         return {"status": "failed", "error": str(error), "model": model.id}

@@ -11,7 +11,17 @@ from saliency_core.errors import UsageError
 # Prefect reports usage to its makers unless this is set before its import.
 os.environ.setdefault("DO_NOT_TRACK", "1")
 
-__all__ = ["Cluster", "evaluate", "experiment", "extract", "predict", "reproduce", "test", "train"]
+__all__ = [
+    "Cluster",
+    "evaluate",
+    "experiment",
+    "export_labels",
+    "extract",
+    "predict",
+    "reproduce",
+    "test",
+    "train",
+]
 
 
 def require_supported_system() -> None:

@@ -124,6 +124,7 @@ def predict_corpus(
         replace=wanted.replace,
         corrections=wanted.corrections,
         root=wanted.root,
+        metadata=wanted.metadata,
         image_column=wanted.image_column,
         report=_predictions_report(plan),
     )

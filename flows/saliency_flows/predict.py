@@ -108,6 +108,7 @@ def predict(
     corrections: Location | None = None,
     root: Location | None = None,
     image_column: str | None = None,
+    metadata: Location | None = None,
     limit: int | None = None,
     dry_run: bool = False,
     report: str = "report.html",
@@ -126,6 +127,7 @@ def predict(
         corrections: Masks or COCO JSON that take the model's place. By default the last run's.
         root: The folder from which a list's paths start.
         image_column: The column of photos in Parquet files, such as data.image.
+        metadata: A table with a row for each loose photo, whose columns are its source's fields.
         limit: Do only this many photos, spread over the corpus.
         dry_run: Say what a run would do and cost, and write nothing.
         report: The name of the report in the folder.
@@ -140,6 +142,7 @@ def predict(
         replace=replace,
         limit=limit,
         image_column=image_column,
+        metadata=None if metadata is None else urls.absolute(metadata),
     )
     order = check(images, root, out, model, corrections, asked, report, cluster)
     if dry_run:
@@ -290,6 +293,8 @@ def plan(ledger: Ledger, run: _Run) -> _Work:
     for note in made.notes:
         say(note)
     photos, tars = made.workload[False], made.workload[True]
+    if photos.inputs and "photo" in order.request.options.save:
+        say("Loose photos stay where they are. Only tars and Parquet files get the photo.")
     status.stage, status.method = "predict", order.method.id
     status.done, status.failed = made.done, made.failed
     status.left, status.tars_left = photos.inputs, tars.inputs

@@ -3,15 +3,17 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
 from saliency_core.errors import PictureError
+from saliency_core.inputs.fields import called, chosen
 from saliency_core.inputs.members import file_of, member_url
 from saliency_core.inputs.names import PICTURES, contained, is_parquet, split_suffix
-from saliency_core.inputs.parquet_columns import preference
+from saliency_core.inputs.parquet_columns import partitions, preference
 from saliency_core.inputs.parquet_pictures import ParquetPictures, stored_pictures
+from saliency_core.inputs.samples import Columns
 from saliency_core.inputs.tar_index import Group, Member
 from saliency_core.inputs.tars import OpenTar, ReadRange, Sample, open_tar, samples_of
 from saliency_core.io import files, urls
@@ -21,6 +23,8 @@ from saliency_core.io.failures import failing
 NO_BYTES = "No picture: the row holds no bytes, and nothing is downloaded."
 _NO_FILE = "No picture: the row holds only a path, and no such file lies beside the Parquet file."
 _NEAR_BYTES = 64 << 20
+_PLACE, _PROBLEM = "saliency:place", "saliency:problem"
+"""In the note of a Parquet row, beside its own fields."""
 _ORIGINAL_SIZE = ("original_width", "original_height")
 
 
@@ -31,6 +35,8 @@ class Archive(NamedTuple):
     """A remote Parquet file, whose other columns are needed when its output is written."""
     has_links: bool = False
     """Whether some photos lie beside it, and so may change while it does not."""
+    columns: Columns | None = None
+    """What was unpacked of a Parquet file."""
 
 
 class Placed(NamedTuple):
@@ -39,7 +45,7 @@ class Placed(NamedTuple):
     """After the archive's URL, this makes a URL for `read_picture`."""
 
 
-def open_archive(name: str, url: str, digest: str = "", image_column: str | None = None) -> Archive:
+def open_archive(name: str, url: str, digest: str, columns: Columns) -> Archive:
     """Read an archive once, to find its samples and to hash it. A tar's `digest` may be given."""
     if not is_parquet(name):
         return Archive(open_tar(url, digest))
@@ -49,8 +55,9 @@ def open_archive(name: str, url: str, digest: str = "", image_column: str | None
             shutil.copyfileobj(source, download, 8 << 20)
         digest = digest_of_stream(download or source)
         try:
-            table = ParquetPictures(download or source, image_column)
-            return _unpack(table, url, digest)._replace(download=download)
+            table = ParquetPictures(download or source, columns.photo)
+            unpacked = _unpack(table, url, digest, columns.fields)
+            return unpacked._replace(download=download, columns=columns)
         except PictureError as error:
             return Archive(OpenTar(digest, [], str(error), False, None))
 
@@ -73,9 +80,9 @@ def placed_samples(
         photo, about = group.members
         data, metadata = read(photo.start, photo.size), read(about.start, about.size)
         row = json.loads(metadata)
-        problem = None if data else row.get("problem", NO_BYTES)
+        problem = None if data else row.get(_PROBLEM, NO_BYTES)
         extras = {f"{group.key}.json": metadata}
-        yield Placed(Sample(group.key, photo.name, data, extras, problem), row["at"])
+        yield Placed(Sample(group.key, photo.name, data, extras, problem), row[_PLACE])
         return
     for sample in samples_of(group, read):
         span = sample.start, len(sample.data)
@@ -96,7 +103,7 @@ def is_within_reach(url: str) -> bool:
         return table.metadata.row_group(int(place.split(",")[1])).total_byte_size <= _NEAR_BYTES
 
 
-def _unpack(table: ParquetPictures, url: str, digest: str) -> Archive:
+def _unpack(table: ParquetPictures, url: str, digest: str, fields: Sequence[str]) -> Archive:
     """Copy the photos into one file, each with a note of its row.
 
     Whatever decides the photos besides the Parquet file's own bytes is added to the digest.
@@ -104,8 +111,10 @@ def _unpack(table: ParquetPictures, url: str, digest: str) -> Archive:
     if (column := table.photo_column) is None:
         raise PictureError(table.why_no_photos())
     copy = tempfile.TemporaryFile()  # noqa: SIM115
-    others = [x for x in ("key", *_ORIGINAL_SIZE) if x in table.schema.names]
-    photos, rows, paths, linked = [], [], [], []
+    plain = [name for name in table.schema.names if name not in table.columns]
+    named = {called(x, plain) or called(x.partition(".")[0], plain) for x in fields}
+    others = [x for x in plain if x in {"key", *_ORIGINAL_SIZE, *named}]
+    fixed, photos, rows, keys, paths, linked = partitions(url), [], [], [], [], []
     for group in range(len(table.group_sizes)):
         cells = (
             pair
@@ -120,17 +129,18 @@ def _unpack(table: ParquetPictures, url: str, digest: str) -> Archive:
             data = picture.read(url)
             photos.append((copy.tell(), copy.write(data)))
             paths.append(picture.path)
+            keys.append(row.get("key"))
+            row = chosen(fixed | row, [*_ORIGINAL_SIZE, *fields])
             if picture.beside(url):
                 linked.append(digest_of(data))
-                row |= {} if data else {"problem": _NO_FILE}
-            rows.append(row | {"at": (group, number, column)})
+                row |= {} if data else {_PROBLEM: _NO_FILE}
+            rows.append(row | {_PLACE: (group, number, column)})
     if linked or column != min(table.columns, key=preference):
         digest += "-" + digest_of(json.dumps([column, linked]).encode())[:16]
-    names = _names([row.pop("key", None) for row in rows], paths)
     groups = []
-    for (key, name), photo, row in zip(names, photos, rows, strict=True):
-        row["at"] = member_url("", "cell", digest, *row["at"])
-        note = copy.tell(), copy.write(json.dumps(row, default=str).encode())
+    for (key, name), photo, row in zip(_names(keys, paths), photos, rows, strict=True):
+        row[_PLACE] = member_url("", "cell", digest, *row[_PLACE])
+        note = copy.tell(), copy.write(json.dumps(row).encode())
         groups.append(Group(key, [Member(name, *photo), Member("", *note)]))
     copy.flush()
     return Archive(OpenTar(digest, groups, "", True, copy), has_links=bool(linked))

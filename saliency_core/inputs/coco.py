@@ -15,6 +15,8 @@ from saliency_core.inputs.sources import list_pictures
 from saliency_core.io import files, urls
 from saliency_core.io.digests import digest_of
 
+PRODUCER = "saliency-flows"
+"""The description of our own exports, which list only photos that have been labelled."""
 _KEYS = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[')
 _PHOTO_FOLDER = re.compile(r"^(images|data)/")
 
@@ -38,7 +40,10 @@ def _samples(
     by_image: dict[str, list[dict[str, Any]]] = {}
     for annotation in export["annotations"]:
         by_image.setdefault(str(annotation["image_id"]), []).append(annotation)
-    if not any(annotation.get("segmentation") for annotation in export["annotations"]):
+    is_ours = isinstance(info := export.get("info"), dict) and info.get("description") == PRODUCER
+    if not is_ours and not any(
+        annotation.get("segmentation") for annotation in export["annotations"]
+    ):
         raise UsageError(
             f"{urls.display(file.url)} has no outlines, only boxes or nothing. Export polygons "
             "or masks."
@@ -48,13 +53,17 @@ def _samples(
     for image in export["images"]:
         path = image["file_name"].replace("\\", "/")
         leaves = path.startswith(("/", "../")) or ":" in path
-        name = _PHOTO_FOLDER.sub("", contained(path.rpartition("/")[2] if leaves else path))
+        name = contained(path.rpartition("/")[2] if leaves and not is_ours else path)
+        name = name if is_ours else _PHOTO_FOLDER.sub("", name)
         key, annotations = split_suffix(name)[0], by_image.get(str(image["id"]), [])
         pictures: dict[Role, Entry] = {}
         if photos and (photo := photos.find(contained(path))):
             pictures["photo"] = photo._replace(name=name)
-        if annotations:
-            text = as_outlines(int(image["width"]), int(image["height"]), annotations)
+        if annotations or is_ours:
+            specks = (
+                [{"category_id": 1, "segmentation": image["specks"]}] if "specks" in image else []
+            )
+            text = as_outlines(int(image["width"]), int(image["height"]), annotations + specks)
             url = member_url(file.url, "inline", text)
             pictures["mask"] = Entry(name, url, len(text), digest_of(text.encode()))
         named = {categories.get(each.get("category_id"), "") for each in annotations}

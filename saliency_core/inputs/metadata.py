@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
 from saliency_core.errors import MissingFile, UsageError
 from saliency_core.inputs.datasets import Pictures
+from saliency_core.inputs.fields import Fields, called, chosen
 from saliency_core.inputs.names import PICTURES, is_parquet, split_suffix
 from saliency_core.inputs.samples import as_text
 from saliency_core.inputs.spool import Spool
@@ -17,40 +18,69 @@ from saliency_core.io import files, listing, urls
 
 _TRIED_ROWS = 200
 _KEY = re.compile(r"(.*[-_ ])?(name|key|path|file|image|photo|id)|filename|imageid", re.IGNORECASE)
+_READERS: dict[re.Pattern[str], Callable[[str], Any]] = {
+    re.compile(r"-?(0|[1-9][0-9]{0,17})"): int,
+    re.compile(r"-?(0|[1-9][0-9]*)?(\.[0-9]+|(?<=[0-9]))(e[-+]?[0-9]+)?", re.IGNORECASE): float,
+    # A comma before exactly three digits may also part thousands, so that stays text.
+    re.compile(r"-?(0|[1-9][0-9]*)(,([0-9]{1,2}|[0-9]{4,}))?"): lambda x: float(
+        x.replace(",", ".")
+    ),
+    re.compile(r"true|false", re.IGNORECASE): lambda x: x.lower() == "true",
+}
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0)?")
 
 
 class Metadata:
-    """One column of a CSV, JSON Lines or Parquet table, by the names of some masks."""
+    """Some columns of a CSV, JSON Lines or Parquet table, by the names of photos or masks."""
 
-    def __init__(self, table: urls.Location, column: str, masks: Pictures) -> None:
-        self._table, self._masks = urls.display(table), masks
-        rows = table_rows(urls.absolute(table), column)
-        head = list(islice(rows, _TRIED_ROWS))
-        columns = list(dict.fromkeys(name for row in head for name in row if name))
-        if not (found := column_called(column, columns)):
-            raise UsageError(
-                f"{self._table} has no column {column}. It has: {', '.join(columns) or 'nothing'}."
-            )
+    def __init__(self, table: urls.Location, wanted: Sequence[str], named: Pictures) -> None:
+        self._table, self._masks, self._wanted = urls.display(table), named, wanted
+        rows = table_rows(urls.absolute(table), wanted)
+        self.head = head = list(islice(rows, _TRIED_ROWS))
+        self.columns = list(dict.fromkeys(name for row in head for name in row if name))
+        self._rows = chain(head, rows)
 
+    def __getitem__(self, name: str) -> Fields:
+        """The wanted columns. Raises UsageError if two rows disagree."""
+        found: Fields = dict.fromkeys(self._wanted)
+        for row in self._values[name]:
+            for column, value in row.items():
+                if None not in (value, found[column]) and value != found[column]:
+                    both = " and ".join(sorted(map(str, (found[column], value))))
+                    raise UsageError(f"{self._table} gives {name} both {both}.")
+                found[column] = found[column] if value is None else value
+        return found
+
+    def typed(self, name: str) -> Fields:
+        """Like indexing, but a column of text that holds only numbers or truths gives those."""
+        return {
+            column: self._readers[column](x) if isinstance(x, str) else x
+            for column, x in self[name].items()
+        }
+
+    @cached_property
+    def _values(self) -> Spool:
         def fit(name: str) -> tuple[int, bool]:
-            named = {self._name_in(row, name) for row in head} - {None}
+            named = {self._name_in(row, name) for row in self.head} - {None}
             return len(named), bool(_KEY.fullmatch(name))
 
-        key = max(columns, key=fit)
-        named = ((self._name_in(row, key), row.get(found)) for row in chain(head, rows))
-        self._values = Spool((name, as_text(value)) for name, value in named if name)
-        if not len(self._values):
+        key = max(self.columns, key=fit, default="")
+        named = ((self._name_in(row, key), row) for row in self._rows)
+        values = Spool((name, chosen(row, self._wanted)) for name, row in named if name)
+        if not len(values):
             raise UsageError(
                 f"No row of {self._table} names a photo. It needs a column of names such as "
-                f"{next(iter(masks))[0]}."
+                f"{next(iter(self._masks))[0]}."
             )
+        return values
 
-    def __getitem__(self, name: str) -> str | None:
-        values = sorted(set(filter(None, self._values[name])))
-        if values[1:]:
-            raise UsageError(f"{self._table} gives {name} both {values[0]} and {values[1]}.")
-        return values[0] if values else None
+    @cached_property
+    def _readers(self) -> dict[str, Callable[[str], Any]]:
+        fitting = {column: [*_READERS] * _is_text(self._table) for column in self._wanted}
+        for column, value in (x for _, rows in self._values for row in rows for x in row.items()):
+            if isinstance(value, str):
+                fitting[column] = [x for x in fitting[column] if x.fullmatch(value)]
+        return {column: _READERS[forms[0]] if forms else str for column, forms in fitting.items()}
 
     def _name_in(self, row: dict[str, Any], column: str) -> str | None:
         """Tables add suffixes and leading folders to a name, and drop its leading zeros."""
@@ -71,28 +101,26 @@ class Metadata:
         return Spool((number[1], name) for number, name in numbers if number)
 
 
-def column_called(wanted: str, columns: Iterable[str]) -> str | None:
-    """The column of this name, or failing that of this name in another case."""
-    alike = [name for name in columns if name.lower() == wanted.lower()]
-    return wanted if wanted in alike else next(iter(alike), None)
+def _is_text(url: str) -> bool:
+    return split_suffix(url)[1] not in (".parquet", ".jsonl", ".ndjson", "")
 
 
-def table_rows(url: str, column: str) -> Iterator[dict[str, Any]]:
-    """The rows of a file, or of the Parquet files below a folder. `column` marks the header."""
+def table_rows(url: str, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The rows of a file, or of the Parquet files below a folder. `wanted` mark the header."""
     try:
         if not files.is_dir(url):
-            yield from _rows_of_file(url, column)
+            yield from _rows_of_file(url, wanted)
             return
         for found in listing.walk(url, lambda folder: "=" in urls.basename(folder.url)):
             if is_parquet(found.name) and not urls.basename(found.url).startswith("."):
-                yield from _rows_of_file(found.url, column)
+                yield from _rows_of_file(found.url, wanted)
     except MissingFile:
         raise UsageError(f"There is no table at {urls.display(url)}.") from None
     except (*ERRORS, TypeError) as error:
         raise UsageError(f"Cannot read the table {urls.display(url)}: {cause_of(error)}.") from None
 
 
-def _rows_of_file(url: str, column: str) -> Iterator[dict[str, Any]]:
+def _rows_of_file(url: str, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:
     suffix = split_suffix(urls.basename(url))[1]
     with files.open_read(url) as file:
         if suffix == ".parquet":
@@ -107,6 +135,10 @@ def _rows_of_file(url: str, column: str) -> Iterator[dict[str, Any]]:
         elif suffix in (".jsonl", ".ndjson"):
             yield from (dict(json.loads(line)) for line in text_lines(file) if line.strip())
         else:
-            rows = csv_rows(text_lines(file), lambda x: bool(x[1:] and column_called(column, x)))
+            rows = csv_rows(
+                text_lines(file), lambda x: bool(x[1:]) and any(called(y, x) for y in wanted)
+            )
             _, header = next(rows, (0, []))
-            yield from (dict(zip(header, cells, strict=False)) for _, cells in rows)
+            yield from (
+                {x: y or None for x, y in zip(header, cells, strict=False)} for _, cells in rows
+            )

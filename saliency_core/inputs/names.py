@@ -9,6 +9,7 @@ OUTPUT_FOLDERS = {
     "mask": "masks",
     "cutout": "cutouts",
     "crop": "crops",
+    "crop-mask": "crop-masks",
     "tar": "tars",
     "parquet": "parquet",
 }

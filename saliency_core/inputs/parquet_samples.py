@@ -58,7 +58,9 @@ def _roles(file: Entry, table: ParquetPictures, asked: str | None) -> dict[Role,
         photo = None
     rest = [name for name in table.columns if name != photo]
     maps = map_names(rest)
-    masks = mask_names(rest) or [x for x in rest if is_mask_name(x) and x not in maps]
+    masks = mask_names(rest) or [
+        x for x in rest if is_mask_name(x) and x not in maps and not x.startswith("crop_mask")
+    ]
     others = [x for x in rest if x not in OUTPUT_FOLDERS and not is_mask_name(x)]
     if not photo and asked and others:
         raise UsageError(f"{urls.display(file.url)}: {table.why_no_photos()}")

@@ -25,6 +25,8 @@ class Columns(NamedTuple):
     """The field to group photos by."""
     photo: str | None = None
     """The column of photos in Parquet files."""
+    fields: tuple[str, ...] = ()
+    """Those that a filter reads, or that are copied."""
 
 
 class Stored(NamedTuple):
@@ -48,7 +50,7 @@ def version_of(file: Entry) -> str:
 def mask_names(names: list[str]) -> list[str]:
     """Those of a sample's pictures that its mask could be."""
     # Where `predict` has added a mask of its own, the dataset's has another name.
-    masks = list(filter(_MASK.fullmatch, names))
+    masks = [x for x in names if _MASK.fullmatch(x) and not x.startswith("crop_mask")]
     for usual in ("input.mask", "input_mask", "" if "map" in names else "mask"):
         if found := [name for name in masks if name.lower() == usual]:
             return found

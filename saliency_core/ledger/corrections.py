@@ -13,6 +13,8 @@ from saliency_core.io import files, listing, urls
 from saliency_core.io.batches import batched
 from saliency_core.ledger.database import Database
 from saliency_core.ledger.listings import ARCHIVE, SUFFIX
+from saliency_core.ledger.records import mask_entry
+from saliency_core.rendering.results import Row
 
 NONE = "none"
 """In place of a folder: use no corrections, and forget those that were used."""
@@ -96,6 +98,22 @@ def match_corrections(db: Database, place: str | None, inputs: str) -> int:
             concat_ws(':', mask.name, mask.size, mask.stamp), '/' ORDER BY mask.name)) AS given
         FROM owned GROUP BY ALL"""
     )
+
+
+def corrections_of(db: Database, rows: Sequence[Row]) -> dict[str, Entry]:
+    """After `match_corrections`: the masks of some rows of the table, by their paths."""
+    inputs: dict[str, list[Row]] = {}
+    for row in rows:
+        inputs.setdefault(row["shard"] or row["path"], []).append(row)
+    found = {}
+    for each in db.rows("FROM corrections WHERE name IN (SELECT unnest($names))", names=[*inputs]):
+        masks, name = {x["key"]: mask_entry(x) for x in each["masks"]}, each["name"]
+        if "" in masks:
+            found[name] = masks[""]
+            continue
+        masks = by_sample_key(masks, (row["path"][len(name) + 1 :] for row in inputs[name]))
+        found |= {row["path"]: masks[row["key"]] for row in inputs[name] if row["key"] in masks}
+    return found
 
 
 def by_sample_key(masks: Mapping[str, Entry], names: Iterable[str]) -> dict[str, Entry]:

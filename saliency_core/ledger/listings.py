@@ -74,7 +74,7 @@ def remove_partials(out: str) -> None:
 
 def remove_empty_shapes(out: str) -> None:
     """The folders, such as `crops/16x9`, of shapes that no photo has any more."""
-    for kind in ("crop", "cutout") if urls.is_local(out) else ():
+    for kind in ("crop", "crop-mask", "cutout") if urls.is_local(out) else ():
         for folder in urls.local_path(urls.join(out, OUTPUT_FOLDERS[kind])).glob("[0-9]*x[0-9]*"):
             below = chain([folder], folder.rglob("*"))
             if all(x.is_dir() and not x.is_symlink() for x in below):

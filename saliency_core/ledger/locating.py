@@ -1,12 +1,14 @@
 """From a few rows of the table to their photos, pictures and kept predictions."""
 
 from collections.abc import Callable
-from typing import Any
+from itertools import groupby
 from urllib.parse import unquote
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from saliency_core.inputs.members import member_url
+from saliency_core.inputs.names import is_archive
 from saliency_core.io import urls
 from saliency_core.ledger.archive_rows import StoredRows, rows_path
 from saliency_core.ledger.database import Database
@@ -21,9 +23,10 @@ from saliency_core.ledger.kept import (
 from saliency_core.ledger.ledger import Ledger
 from saliency_core.ledger.origins import History
 from saliency_core.ledger.records import Record, entry_of, from_row
-from saliency_core.rendering.options import KINDS, Kind
+from saliency_core.rendering.options import DRAWN, Kind
 from saliency_core.rendering.results import Located, Row, shown_kind
 
+_Places = dict[str, tuple[Located, Span | None]]
 Urls = Callable[[list[Record]], dict[str, str]]
 """Where some inputs lie, by name."""
 
@@ -59,45 +62,57 @@ class Locator:
         db, out = self._ledger.db, self._ledger.out
         list_blocks(db, out)
         query = f"""SELECT r.*, file, start FROM records r LEFT JOIN blocks ON block = {BLOCK_OF}
-            WHERE list_contains($names, input)"""
-        names = list({row["shard"] or row["path"] for row in rows})
+            WHERE input IN (SELECT unnest($names))"""
+        names = list(set(map(_input_of, rows)))
         records = {found["input"]: found for found in db.rows(query, names=names)}
         inputs = self._find([from_row(found) for found in records.values()])
+        places: dict[str, tuple[Located, Span | None]] = {}
+        for name, same in groupby(sorted(rows, key=_input_of), _input_of):
+            if found := records.get(name):
+                record, url = from_row(found), inputs.get(name, "")
+                kept = (
+                    Span.of(record.kept, found["file"], found["start"]) if found["file"] else None
+                )
+                locate = self._in_archive if is_archive(name) else self._loose
+                places |= locate(list(same), record, url, kept)
+        predictions = read_spans(out, [span for _, span in places.values()])
         return {
-            row["path"]: self._locate(row, found, inputs.get(found["input"], ""))
-            for row in rows
-            if (found := records.get(row["shard"] or row["path"]))
+            path: place._replace(kept=data)
+            for (path, (place, _)), data in zip(places.items(), predictions, strict=True)
         }
 
-    def _locate(self, row: Row, found: dict[str, Any], url: str) -> Located:
-        out, record = self._ledger.out, from_row(found)
-        kept = Span.of(record.kept, found["file"], found["start"]) if found["file"] else None
-        if row["shard"]:
-            return self._in_archive(row, record, url, kept)
-        pictures = {kind: urls.join(out, row[kind]) for kind in KINDS if row[kind]}
+    def _loose(self, rows: list[Row], record: Record, url: str, kept: Span | None) -> _Places:
+        out, (row,) = self._ledger.out, rows
+        pictures = {kind: urls.join(out, row[kind]) for kind in DRAWN if row.get(kind)}
         # Under a model that reads contour files, the hash is of two files.
         digest = "" if "+" in record.signature else record.digest
-        return Located(record.stem, url, digest, pictures, read_spans(out, [kept])[0])
+        return {row["path"]: (Located(record.stem, url, digest, pictures), kept)}
 
-    def _in_archive(self, row: Row, record: Record, url: str, index: Span | None) -> Located:
-        out, stem = self._ledger.out, f"{record.stem}/{row['key']}"
+    def _in_archive(self, rows: list[Row], record: Record, url: str, index: Span | None) -> _Places:
+        out, paths = self._ledger.out, pa.array([row["path"] for row in rows])
+        places: _Places = {x["path"]: (Located(f"{record.stem}/{x['key']}"), None) for x in rows}
         if not (path := rows_path(record)):
-            return Located(stem)
-        table = self._stored.read(path)
-        found, *_ = table.filter(pc.equal(table["path"], row["path"])).to_pylist() or [None]
-        if found is None:
-            return Located(stem)
-        version = "".join(record.outputs.get(row["output_shard"], ()))
-        photo, picture = (
-            (found[f"{what}_at"] or "").replace("{version}", version)
-            if found[f"{what}_start"] is None
-            else member_url("", "bytes", found[f"{what}_start"], found[f"{what}_size"])
-            for what in ("photo", "picture")
-        )
-        # Format 1 placed a sample's first picture.
-        first: Kind = next((kind for kind in KINDS if row[kind]), "map")
-        kind = first if found["group"] is None else shown_kind(row)
-        pictures = {kind: urls.join(out, row["output_shard"]) + picture} if picture else {}
-        key = sample_key(found["group"], row["path"][len(record.input) + 1 :])
-        kept = read_spans(out, [sample_spans(out, index).get(key)])[0]
-        return Located(stem, url and photo and url + photo, "", pictures, kept)
+            return places
+        table, spans = self._stored.read(path), sample_spans(out, index)
+        for row in table.filter(pc.is_in(table["path"], paths)).to_pylist():
+            version = "".join(record.outputs.get(row["output_shard"], ()))
+            photo, picture = (
+                (row[f"{what}_at"] or "").replace("{version}", version)
+                if row[f"{what}_start"] is None
+                else member_url("", "bytes", row[f"{what}_start"], row[f"{what}_size"])
+                for what in ("photo", "picture")
+            )
+            # Format 1 placed a sample's first picture.
+            first: Kind = next((kind for kind in DRAWN if row.get(kind)), "map")
+            kind = first if row["group"] is None else shown_kind(row)
+            pictures = {kind: urls.join(out, row["output_shard"]) + picture} if picture else {}
+            key = sample_key(row["group"], row["path"][len(record.input) + 1 :])
+            place = Located(
+                f"{record.stem}/{row['key']}", url and photo and url + photo, "", pictures
+            )
+            places[row["path"]] = place, spans.get(key)
+        return places
+
+
+def _input_of(row: Row) -> str:
+    return row["shard"] or row["path"]

@@ -20,10 +20,12 @@ from saliency_core.ledger.listings import SUFFIX
 from saliency_core.ledger.migration import SHIPPED_IN_FORMAT_1
 from saliency_core.ledger.origins import History, Source, belongs, recognise
 from saliency_core.ledger.records import ROWS_FOLDER, Record, Shard, entry_of, from_row, pack
+from saliency_core.ledger.source_fields import list_fields
 from saliency_core.ledger.stems import assign_stems
 from saliency_core.ledger.writer import remove_outputs
 from saliency_core.rendering.naming import asked_folders
 from saliency_core.rendering.options import OutputOptions
+from saliency_core.rendering.where import wanted_fields
 
 OnModelChange = Literal["refuse", "keep", "redo"]
 RELEASE = version("saliency-flows")
@@ -50,6 +52,7 @@ class Request:
     """The model's name or folder, for later runs that name none."""
     limit: int | None = None
     image_column: str | None = None
+    metadata: str | None = None
 
 
 class Workload(NamedTuple):
@@ -85,6 +88,8 @@ class Plan:
         self._match()
         keep = self._keeps_other_models()
         self._protect_corrections()
+        wanted = wanted_fields(request.options)
+        self._has_fields = list_fields(self._db, request.source.root, wanted, request.metadata)
         if not request.replace:
             recognise(self._db, request.source, self._history, ledger.out)
         self.overwritten: Counter[str] = Counter()
@@ -261,13 +266,14 @@ class Plan:
             )
         has_given = match_corrections(db, self._request.corrections, self._inputs)
         has_given += db.one("SELECT count(*) FROM chosen")
-        records = "SELECT id, input AS name, stem, given, limited FROM records"
+        records = "SELECT id, input AS name, stem, given, limited, fields FROM records"
         records = (
             _with_given(records) if has_given else f"SELECT *, '' AS now_given FROM ({records})"
         )
         db.run(
-            f"""CREATE TABLE outdated AS SELECT id, given, now_given FROM ({records})
-            WHERE limited > 0 OR coalesce(given, '') <> now_given"""
+            f"""CREATE TABLE outdated AS SELECT id, given, now_given FROM ({records}) r
+            LEFT JOIN fields f USING (name) WHERE limited > 0 OR coalesce(given, '') <> now_given
+                OR coalesce(r.fields, '') <> coalesce(now_fields, '')"""
         )
         return bool(has_given)
 
@@ -341,6 +347,8 @@ class Plan:
     def _add(self, share: Share, workload: list[int], inputs: str, **values: bool) -> None:
         self.shares[share] = self.shares[share].plus(workload)
         inputs = _with_given(inputs) if self._has_given else inputs
+        if self._has_fields:
+            inputs = f"FROM ({inputs}) LEFT JOIN fields f USING (name)"
         self._pending[share].append(self._db.export(f"FROM ({inputs}) ORDER BY name", **values))
 
     def _name_new_inputs(self) -> None:

@@ -19,6 +19,7 @@ from saliency_core.io.digests import digest_of
 from saliency_core.io.lease import Lease
 from saliency_core.io.ownership import SEALED, blank_seal, inspect, sealed
 from saliency_core.ledger.archive_rows import StoredRows
+from saliency_core.ledger.copied_columns import Types, stored_types, with_copied_columns
 from saliency_core.ledger.ledger import Ledger
 from saliency_core.ledger.records import ROWS_FOLDER, SLOT_BITS
 from saliency_core.rendering.results import SCHEMA, Row, failed_row, to_table
@@ -67,6 +68,7 @@ class Publisher:
         self._model, self._expected = model, expected
         self.stored_rows = StoredRows(ledger.out, ledger.db)
         self._published = ""
+        self._types: Types | None = None
 
     def publish(self) -> str:
         """Replace the buckets whose rows have changed. Returns a fingerprint of them all."""
@@ -84,14 +86,31 @@ class Publisher:
             number: f"{total} {self._model if has_failures else ''}"
             for number, total, has_failures in db.run(sums, shift=shift)
         }
-        # With the number of columns, so that all buckets gain a new one together.
-        texts = (f"{n} {count} {len(SCHEMA)} {described.get(n)}" for n in range(count))
-        wanted = dict(enumerate(digest_of(text.encode()) for text in texts))
-        stale = [n for n in wanted if self._stored.get((n, count)) != wanted[n]]
-        for number, table in self._tables(stale, shift):
-            self._replace((number, count), table, wanted[number])
+        # A lone file has just the columns that its rows need. Several gain a new one together.
+        if count > 1 and self._types is None:
+            first = next(iter(self._stored), None)
+            self._types = stored_types(_url(self._ledger.out, first)) if first else {}
+        while (wanted := self._replace_stale(described, count, shift)) is None:
+            pass
         self._published = digest_of("".join(wanted.values()).encode())
         return self._published
+
+    def _replace_stale(
+        self, described: dict[int, str], count: int, shift: int
+    ) -> dict[int, str] | None:
+        """Returns each bucket's fingerprint, or None if the columns changed on the way."""
+        known = self._types or {}
+        columns = f"{len(SCHEMA)} {sorted(known.items())}"
+        texts = (f"{n} {count} {columns} {described.get(n)}" for n in range(count))
+        wanted = dict(enumerate(digest_of(text.encode()) for text in texts))
+        stale = [n for n in wanted if self._stored.get((n, count)) != wanted[n]]
+        for number, rows in self._tables(stale, shift):
+            table, types = with_copied_columns(rows, known)
+            if count > 1 and types != known:
+                self._types = types
+                return None
+            self._replace((number, count), table, wanted[number])
+        return wanted
 
     def _tables(self, numbers: list[int], shift: int) -> Iterable[tuple[int, pa.Table]]:
         if not numbers:
@@ -136,7 +155,7 @@ class Publisher:
 
     def _replace(self, bucket: Bucket, table: pa.Table, fingerprint: str) -> None:
         sink, out = pa.BufferOutputStream(), self._ledger.out
-        with pq.ParquetWriter(sink, SCHEMA, compression="zstd") as writer:
+        with pq.ParquetWriter(sink, table.schema, compression="zstd") as writer:
             writer.write_table(table.combine_chunks())
             writer.add_key_value_metadata({"saliency_seal": blank_seal(fingerprint)})
         self._lease.confirm()

@@ -39,6 +39,7 @@ SCHEMA = pa.schema(
         *((name, pa.string()) for name in ("kept", "given", "shapes", "last_url")),
         ("partly_kept", pa.bool_()),
         ("limited", pa.int32()),
+        ("fields", pa.string()),
         # The rest is derived when a record is written.
         ("failed", pa.int32()),
         ("run", pa.int64()),
@@ -85,6 +86,8 @@ class Record:
     """Without secrets and percent-encoded, unless it follows from the corpus's folder."""
     limited: int = 0
     """How many of its samples were done, if `--limit` left others undone."""
+    fields: str = ""
+    """JSON of the fields from `--metadata` by which a loose photo's row was made."""
 
     @property
     def failures(self) -> list[tuple[str, str]]:
@@ -113,6 +116,7 @@ class Pending(NamedTuple):
     samples: frozenset[str] | None = None
     """The only ones that are asked for, if a list names them."""
     given: str = ""
+    fields: str = ""
 
 
 def to_table(records: Iterable[Record], run: int) -> pa.Table:
@@ -180,13 +184,14 @@ class Shard(NamedTuple):
                 row["reusable"],
                 row["vacant"],
                 Span.of(record.kept, file, row["kept_start"]) if file else None,
-                {mask["key"]: _mask_entry(mask) for mask in row.get("masks") or ()},
+                {mask["key"]: mask_entry(mask) for mask in row.get("masks") or ()},
                 samples and frozenset(samples),
                 row.get("now_given") or "",
+                row.get("now_fields") or "",
             )
 
 
-def _mask_entry(mask: dict[str, Any]) -> Entry:
+def mask_entry(mask: dict[str, Any]) -> Entry:
     url = mask["url"].decode(errors="surrogateescape")
     return Entry(mask["name"], url, mask["size"], mask["stamp"])
 

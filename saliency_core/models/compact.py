@@ -23,6 +23,8 @@ class CompactMap:
     """Whether its edges move to the photo's as it is enlarged."""
     sharpness: float
     """What logits are multiplied by, last of all."""
+    is_opacity: bool = False
+    """Whether it is the alpha of its cut-outs as it is."""
 
     @classmethod
     def of(

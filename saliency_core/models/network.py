@@ -29,7 +29,7 @@ class NetworkModel(Model[None, np.ndarray, np.ndarray]):
 
     def finish(self, pixels: np.ndarray, for_finish: None, deep: np.ndarray) -> Prediction:
         height, width = np.minimum(deep.shape, pixels.shape[:2]).tolist()
-        compact = CompactMap(_resized(deep, (width, height)), 255, guided=False, sharpness=1)
+        compact = CompactMap(_resized(deep, (width, height)), 255, False, 1, is_opacity=True)
         return Prediction(compact.enlarged(pixels), None, compact)
 
 

@@ -12,8 +12,8 @@ from saliency_core.models.compact import CompactMap
 
 _VERSION = 1
 _HEAD = struct.Struct("<BIIBBdd4I")
-_GUIDED = 1
-"""A flag. Earlier releases set 2 as well, for a matte, which every cut-out now has."""
+_GUIDED, _OPACITY = 1, 4
+"""Flags. Earlier releases set 2 as well, for a matte, which every cut-out now has."""
 
 
 class Restored(Prediction):
@@ -35,7 +35,8 @@ def to_bytes(prediction: Prediction, padding: Padding) -> bytes:
     if (compact := prediction.compact) is None or isinstance(prediction, Restored):
         return b""
     confidence = -1 if prediction.confidence is None else prediction.confidence
-    settings = compact.steps, _GUIDED * compact.guided, compact.sharpness, confidence
+    flags = _GUIDED * compact.guided | _OPACITY * compact.is_opacity
+    settings = compact.steps, flags, compact.sharpness, confidence
     head = _HEAD.pack(_VERSION, *compact.levels.shape, *settings, *padding)
     return with_checksum(head + compact.compressed)
 
@@ -48,7 +49,7 @@ def from_bytes(data: bytes) -> KeptPrediction | None:
         return None
     _, height, width, steps, flags, sharpness, confidence, *padding = _HEAD.unpack_from(data)
     levels = np.frombuffer(zstd_decode(data[_HEAD.size :]), np.uint8).reshape(height, width)
-    compact = CompactMap(levels, steps, bool(flags & _GUIDED), sharpness)
+    compact = CompactMap(levels, steps, bool(flags & _GUIDED), sharpness, bool(flags & _OPACITY))
     return KeptPrediction(compact, None if confidence < 0 else confidence, Padding(*padding))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, count
 
 from saliency_core.inputs.names import OUTPUT_FOLDERS, is_parquet, split_suffix
-from saliency_core.rendering.options import Kind, OutputOptions, Shape
+from saliency_core.rendering.options import Kind, OutputOptions, Shape, column_of
 
 OUTPUT_SUFFIXES = (".png", ".jpg", ".webp", ".tar", ".parquet")
 LONGEST_PART = 240
@@ -60,13 +60,13 @@ def picture_path(stem: str, options: OutputOptions, kind: Kind, shape: Shape | N
 def field_name(options: OutputOptions, kind: Kind, shape: Shape | None) -> str:
     """A picture's name within a sample. Every sample has the same ones."""
     several = len(options.shapes) > 1 and not options.nearest_aspect
-    return f"{kind}_{shape.label.replace('.', '_')}" if shape and several else kind
+    return column_of(kind) + (f"_{shape.label.replace('.', '_')}" if shape and several else "")
 
 
 def field_names(options: OutputOptions) -> list[str]:
     names = (
         field_name(options, kind, shape if options.has_shape(kind) else None)
-        for kind in options.save
+        for kind in options.drawn
         for shape in options.shapes
     )
     return list(dict.fromkeys(names))
@@ -79,7 +79,7 @@ def archive_path(name: str, stem: str) -> str:
 
 def asked_folders(options: OutputOptions) -> list[str]:
     """Those that a run with these options writes into."""
-    kinds = (*options.save, "tar", "parquet") if options.save else ()
+    kinds = (*options.drawn, "tar", "parquet") if options.save else ()
     return [OUTPUT_FOLDERS[kind] for kind in kinds]
 
 

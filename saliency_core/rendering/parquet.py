@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from saliency_core.inputs.members import member_url
-from saliency_core.inputs.parquet_columns import leaves, stated_features, without
+from saliency_core.inputs.parquet_columns import Path, leaves, stated_features, without
 from saliency_core.inputs.parquet_pictures import ParquetPictures
 from saliency_core.rendering.naming import field_names
 from saliency_core.rendering.options import OutputOptions
@@ -26,9 +26,12 @@ class ParquetWriter:
     def __init__(self, file: IO[bytes], source: ParquetPictures, options: OutputOptions) -> None:
         self._fields = field_names(options)
         sizes = pa.struct([(name, _SIZE) for name in self._fields])
-        ours = pa.struct([*MEASUREMENTS, ("pictures", sizes)])
+        ours = pa.struct([*MEASUREMENTS, *[("pictures", sizes)] * bool(self._fields)])
         self._added = pa.schema([*((name, _PICTURE) for name in self._fields), (OUR_KEY, ours)])
-        others = without(source.schema, source.paths[source.photo_column or ""])
+        self._photo = source.paths[source.photo_column or ""]
+        others = (
+            [*source.schema] if "photo" in options.save else without(source.schema, self._photo)
+        )
         self._schema = _output_schema(source, others, self._added)
         self._writer = pq.ParquetWriter(file, self._schema, compression="zstd")
         self._source = _batches(source, [".".join(path) for path, _ in leaves(others)])
@@ -44,7 +47,10 @@ class ParquetWriter:
             if group != self._source_group or self._held > _GROUP_BYTES:
                 self._flush()
             self._source_group, self._end = group, self._end + len(self._batch)
-        self._theirs.append(self._batch.slice(row["group"] - self._end + len(self._batch), 1))
+        theirs = self._batch.slice(row["group"] - self._end + len(self._batch), 1)
+        if row["photo"]:
+            theirs = _with_bytes(theirs, self._photo, members.pop(row["photo"]))
+        self._theirs.append(theirs)
         cells = {OUR_KEY: json.loads(members.pop(f"{row['key']}.json"))[OUR_KEY]}
         for name, data in members.items():
             cells[field := name.split(".")[-2]] = {"bytes": data, "path": name}
@@ -65,6 +71,18 @@ class ParquetWriter:
             self._writer.write_table(pa.table(columns, schema=self._schema), len(self._ours))
             self._groups += 1
         self._theirs, self._ours, self._held = [], [], 0
+
+
+def _with_bytes(row: pa.RecordBatch, column: Path, data: bytes) -> pa.RecordBatch:
+    """The row with its photo inside, if it held only the path of a file beside it."""
+    top = cell = row[column[0]][0].as_py()
+    for name in column[1:]:
+        cell = cell[name]
+    if not isinstance(cell, dict) or cell["bytes"]:
+        return row
+    cell["bytes"] = data
+    field = row.schema.field(index := row.schema.get_field_index(column[0]))
+    return row.set_column(index, field, pa.array([top], field.type))
 
 
 def _batches(source: ParquetPictures, columns: list[str]) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -15,10 +15,10 @@ from saliency_core.rendering.corrections import Corrected
 from saliency_core.rendering.cutout import cut_out, over_colour
 from saliency_core.rendering.encoding import encode_picture
 from saliency_core.rendering.naming import picture_path
-from saliency_core.rendering.options import Kind, OutputOptions, Shape
+from saliency_core.rendering.options import Kind, OutputOptions, Shape, column_of
 from saliency_core.rendering.results import Row
 from saliency_core.rendering.sizing import fitted, scaled, shrunk, trimmed
-from saliency_core.rendering.subject import Box, best_crop, binarise, find_subject
+from saliency_core.rendering.subject import Box, best_crop, binarise, find_subject, only_largest
 from saliency_core.rendering.where import with_status
 
 _NEARLY_WHITE = 240
@@ -36,11 +36,16 @@ class Renderer:
 
     def __init__(self, photo: Photo, prediction: Prediction, options: OutputOptions) -> None:
         self.photo, self._options, self._confidence = photo, options, prediction.confidence
-        self._refine = not isinstance(prediction, Corrected)
+        is_opacity = prediction.compact is not None and prediction.compact.is_opacity
+        self._refine = not (is_opacity or isinstance(prediction, Corrected))
         rows = prediction.rows
         levels = LazyRows(rows.shape, lambda strip: cv2.convertScaleAbs(rows[strip], alpha=255))
         self._saliency = whole(levels)
-        self._subject = find_subject(self._saliency)
+        self._map, self._everything = self._saliency, find_subject(self._saliency)
+        self._subject = self._everything
+        if options.objects == "largest" and self._subject.box:
+            self._saliency = only_largest(self._map, self._subject.box)
+            self._subject = find_subject(self._saliency)
         shapes = options.shapes_for(*self._saliency.shape[::-1])
         self._crops = {shape: best_crop(self._subject, shape.ratio) for shape in shapes}
 
@@ -49,18 +54,18 @@ class Renderer:
         return [*self._crops] if self._options.has_shape(kind) else [None]
 
     def row(self, known: Row) -> Row:
-        """`known` has the columns that no picture tells: the path, the model and so on."""
+        """`known` has what no picture tells: the path, the model, and the source's `fields`."""
         return with_status({"corrected": False} | known | self._measurements(), self._options)
 
     def _measurements(self) -> Row:
         """Places count from the file's corner; share and border are the real picture's."""
-        subject, (left, top, right, bottom) = self._subject, self.photo.padding
+        subject, (left, top, right, bottom) = self._everything, self.photo.padding
 
         def sides(box: Box, prefix: str = "") -> Row:
             return {prefix + side: x for side, x in box.moved(left, top)._asdict().items()}
 
         shapes = [
-            {"aspect": shape.name, **sides(box), "subject_share": subject.share_in(box)}
+            {"aspect": shape.name, **sides(box), "subject_share": self._subject.share_in(box)}
             for shape, box in self._crops.items()
         ]
         objects = zip(subject.objects, subject.areas, strict=True)
@@ -83,12 +88,14 @@ class Renderer:
     def picture(self, kind: Kind, shape: Shape | None) -> Rows:
         if kind == "crop" and shape:
             return self._crop(shape)
+        if kind == "crop-mask" and shape:
+            return binarise(scaled(self._saliency[self._crops[shape].part], self._crop_size(shape)))
         if kind == "cutout":
             cutout, colour = self._cutout(shape), self._options.background
             return over_colour(cutout, colour, self.photo.icc_profile) if colour else cutout
-        levels = self._like_file(self._saliency, 0)
         if kind == "map":
-            return levels
+            return self._like_file(self._map, 0)
+        levels = self._like_file(self._saliency, 0)
         return LazyRows(levels.shape, lambda rows: binarise(levels[rows]))
 
     def encode(self, kind: Kind, pixels: Rows) -> bytes:
@@ -98,14 +105,14 @@ class Renderer:
 
     def render(self, known: Row, name_of: Callable[[Kind, Shape | None], str]) -> Rendered:
         made = Rendered(row := self.row(known), {}, {})
-        for kind in self._options.save if row["status"] == "ok" else ():
+        for kind in self._options.drawn if row["status"] == "ok" else ():
             for number, shape in enumerate(self.shapes(kind)):
                 name, pixels = name_of(kind, shape), self.picture(kind, shape)
                 made.files[name] = self.encode(kind, pixels)
                 made.sizes[name] = pixels.shape[1], pixels.shape[0]
-                row.setdefault(kind, name)
+                row.setdefault(column_of(kind), name)
                 if shape:
-                    row["shapes"][number][kind] = name
+                    row["shapes"][number][column_of(kind)] = name
         return made
 
     def _like_file(self, pixels: np.ndarray, fill: int | None) -> np.ndarray:
@@ -133,10 +140,13 @@ class Renderer:
         # Where the picture ends is no outline to refine.
         return cut_out(pixels, self._like_file(saliency, None), alpha, photo.ground, self._refine)
 
+    def _crop_size(self, shape: Shape) -> tuple[int, int]:
+        return shape.size or fitted(self._crops[shape].size, self._options.max_size)
+
     def _crop(self, shape: Shape) -> np.ndarray:
         """What was transparent is white, unless that leaves nothing to see."""
         photo, box = self.photo, self._crops[shape]
-        size = shape.size or fitted(box.size, self._options.max_size)
+        size = self._crop_size(shape)
         pixels = scaled(photo.pixels[box.part], size)
         if photo.alpha is None or photo.ground == WHITE:
             return pixels

@@ -10,11 +10,12 @@ from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.inputs.names import OUTPUT_FOLDERS, printable
 from saliency_core.io import files, listing, urls
 from saliency_core.io.lease import state_url
-from saliency_core.rendering.options import KINDS, Kind
+from saliency_core.rendering.options import KINDS, Kind, column_of
 from saliency_core.rendering.subject import Box
 
 FORMAT_VERSION = 1
 _VERSION_KEY = b"saliency_format_version"
+COPIED_KEY = b"saliency_source"
 
 Row = dict[str, Any]
 """Columns that a row lacks are null."""
@@ -36,13 +37,14 @@ Locate = Callable[[list[Row]], Mapping[str, Located]]
 """By each row's path."""
 
 _SIDES = [(side, pa.int32()) for side in Box._fields]
+_SHAPED = ("cutout", "crop", "crop_mask")
 _OBJECT = pa.struct([*_SIDES, ("area", pa.int64())])
 _SHAPE = pa.struct(
     [
         ("aspect", pa.string()),
         *_SIDES,
         ("subject_share", pa.float64()),
-        *((kind, pa.string()) for kind in ("cutout", "crop")),
+        *((kind, pa.string()) for kind in _SHAPED),
     ]
 )
 SCHEMA = pa.schema(
@@ -64,19 +66,22 @@ SCHEMA = pa.schema(
         ("shard", pa.string()),
         ("key", pa.string()),
         ("output_shard", pa.string()),
-        *((kind, pa.string()) for kind in KINDS),
+        *((kind, pa.string()) for kind in ("map", "mask", "cutout", "crop")),
         # Rows that were stored before these were added have nulls in them.
         ("object_boxes", pa.list_(_OBJECT)),
         ("crop_aspect", pa.string()),
         ("crop_subject_share", pa.float64()),
         ("shapes", pa.list_(_SHAPE)),
         ("corrected", pa.bool_()),
+        *((kind, pa.string()) for kind in ("crop_mask", "photo")),
+        # The copied fields, as JSON. In `results/` each has a column of its own.
+        ("source", pa.string()),
     ],
     metadata={_VERSION_KEY: str(FORMAT_VERSION).encode()},
 )
-FILE_COLUMNS = ("output_shard", *KINDS)
+FILE_COLUMNS = ("output_shard", *map(column_of, KINDS))
 """They name what was written."""
-_PLACE_COLUMNS = ("path", "status", "error", "shard", "key", *FILE_COLUMNS)
+_PLACE_COLUMNS = ("path", "status", "error", "shard", "key", "source", *FILE_COLUMNS)
 MEASUREMENTS = [field for field in SCHEMA if field.name not in _PLACE_COLUMNS]
 
 
@@ -104,6 +109,12 @@ def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, schema=schema)
 
 
+def copied_name(column: pa.Field) -> str | None:
+    """The source's name for a column of `results/`, if it is a copied field."""
+    name = (column.metadata or {}).get(COPIED_KEY)
+    return None if name is None else name.decode()
+
+
 def shown_kind(row: Row) -> Kind:
     """Of the pictures that were written, the one that is most likely the aim."""
     by_aim: tuple[Kind, ...] = ("cutout", "crop", "mask")
@@ -111,8 +122,13 @@ def shown_kind(row: Row) -> Kind:
 
 
 def without_pictures(row: Row) -> Row:
-    shapes = row.get("shapes") and [x | {"cutout": None, "crop": None} for x in row["shapes"]]
+    shapes = row.get("shapes") and [x | dict.fromkeys(_SHAPED) for x in row["shapes"]]
     return {key: x for key, x in row.items() if key not in FILE_COLUMNS} | {"shapes": shapes}
+
+
+def require_results(out: str) -> None:
+    if not (files.exists(state_url(out)) and files.exists(urls.join(out, "results"))):
+        raise UsageError(f"{urls.display(out)} holds no results of `predict`.")
 
 
 def read_results(out: urls.Location) -> Iterator[pa.RecordBatch]:
@@ -148,6 +164,7 @@ def _read_file(url: str) -> Iterator[pa.RecordBatch]:
                     f"saliency-flows reads format {FORMAT_VERSION}: upgrade it."
                 )
             for rows in table.iter_batches(16_384, use_threads=False):
-                yield from conformed(pa.table(rows), SCHEMA).to_batches()
+                copied = [x for x in rows.schema if copied_name(x) is not None]
+                yield from conformed(pa.table(rows), pa.schema([*SCHEMA, *copied])).to_batches()
         except (OSError, ValueError):
             raise SaliencyError(f"{urls.display(url)} is damaged.") from None

@@ -14,6 +14,8 @@ from saliency_core.rendering.subject import Box
 
 _CONTEXT = 0.05
 """Around the subject, for its stray hairs and the colours behind it: a share of its longer side."""
+_AT_THE_FRAME = 0.002
+"""A map may fade just before the photo ends: a share of the photo's longer side."""
 
 Size = tuple[int, int]
 """Width and height."""
@@ -46,10 +48,15 @@ def trimmed(
     options: OutputOptions,
     refine: bool,
 ) -> LazyRows:
-    """RGBA with the subject at its centre. The photo is scaled first, so the edge is made last."""
+    """RGBA with the subject at its centre, but against any side where the photo cuts it off.
+
+    The photo is scaled first, so the edge is made last.
+    """
     everything = Box(0, 0, *saliency.shape[::-1])
     subject = subject or everything
-    frame = _frame(subject, shape, options.trim or 0)
+    cut = np.abs(np.subtract(subject, everything)) <= _AT_THE_FRAME * max(everything.size)
+    subject = Box(*np.where(cut, everything, subject).tolist())
+    frame = _frame(subject, shape, options.trim or 0, cut)
     size = shape.size if shape else options.size_of(Fraction(*frame))
     width, height = size or fitted(frame, options.max_size)
     scale = min(width / frame[0], height / frame[1])
@@ -59,12 +66,17 @@ def trimmed(
     alpha = None if photo.alpha is None else scaled(photo.alpha[source.part], (across, down))
     left = round(width / 2 - scale * ((subject.left + subject.right) / 2 - source.left))
     top = round(height / 2 - scale * ((subject.top + subject.bottom) / 2 - source.top))
+    if cut[0] != cut[2]:
+        left = 0 if cut[0] else width - across
+    if cut[1] or cut[3]:  # what cannot touch both stands on the bottom
+        top = height - down if cut[3] else 0
     place = Box(left, top, left + across, top + down)
     return _on_canvas(cut_out(pixels, levels, alpha, photo.ground, refine), place, (width, height))
 
 
-def _frame(subject: Box, shape: Shape | None, margin: float) -> Size:
-    width, height = subject.grown(round(margin * max(subject.size))).size
+def _frame(subject: Box, shape: Shape | None, margin: float, cut: np.ndarray) -> Size:
+    margins = round(margin * max(subject.size)) * ~cut
+    width, height = (subject.size + margins[:2] + margins[2:]).tolist()
     if shape is None:
         return width, height
     return max(width, round(height * shape.ratio)), max(height, round(width / shape.ratio))

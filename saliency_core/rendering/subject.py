@@ -1,5 +1,6 @@
 """Where the subject of a map lies, and the crop that keeps most of it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
@@ -158,7 +159,42 @@ def _around(boxes: list[Box]) -> Box:
     return Box(min(lefts), min(tops), max(rights), max(bottoms))
 
 
-def _objects(saliency: np.ndarray, box: Box) -> tuple[list[Box], list[int], Box]:
+def only_largest(saliency: np.ndarray, box: Box) -> np.ndarray:
+    """The map with 0 wherever another part is nearer than the largest. `box` is around them all."""
+    step, labels, _, areas = _parts(saliency, box)
+    if len(areas) == 1:
+        return saliency
+    mine = labels == 1 + areas.argmax()
+    to_mine, to_others = (
+        cv2.distanceTransform((~part).view(np.uint8), cv2.DIST_L2, 3)
+        for part in (mine, (labels > 0) & ~mine)
+    )
+    down, across = (
+        ((np.arange(side) - start) // step).clip(0, blocks - 1)
+        for side, start, blocks in zip(saliency.shape, box[1::-1], labels.shape, strict=True)
+    )
+    return saliency * (to_mine < to_others)[down][:, across]
+
+
+def object_masks(saliency: np.ndarray) -> Iterator[np.ndarray]:
+    """The salient pixels of each object of `find_subject`, the largest first."""
+    if (box := find_box(saliency)) is None:
+        return
+    step, labels, stats, areas = _parts(saliency, box)
+    labels = labels[np.arange(box.size[1]) // step][:, np.arange(box.size[0]) // step]
+    for number in _ranked(stats, areas):
+        mask = np.zeros(saliency.shape, bool)
+        mask[box.part] = (labels == number + 1) & (saliency[box.part] > 127)
+        yield mask
+
+
+def find_box(saliency: np.ndarray) -> Box | None:
+    left, top, width, height = cv2.boundingRect(binarise(saliency))
+    return Box(left, top, left + width, top + height) if width else None
+
+
+def _parts(saliency: np.ndarray, box: Box) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """The side of a block, the blocks' labels from 1, and each part's statistics and pixels."""
     inside = saliency[box.part]
     step = int(np.ceil(np.sqrt(inside.size / _OBJECTS_AT_PIXELS)))
     counts = _block_counts(inside, step)
@@ -166,10 +202,20 @@ def _objects(saliency: np.ndarray, box: Box) -> tuple[list[Box], list[int], Box]
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask, connectivity=8)
     blocks = stats[1:, cv2.CC_STAT_AREA]
     areas = np.bincount(labels.ravel(), counts.ravel())[1:] if step > 1 else blocks
+    return step, labels, stats, areas
+
+
+def _ranked(stats: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """The parts that are no specks, the largest first."""
+    order, blocks = np.argsort(-areas, kind="stable"), stats[1:, cv2.CC_STAT_AREA]
+    return order[blocks[order] >= _SPECK * blocks.max()]
+
+
+def _objects(saliency: np.ndarray, box: Box) -> tuple[list[Box], list[int], Box]:
+    step, _, stats, areas = _parts(saliency, box)
     corners = np.hstack([stats[1:, :2], stats[1:, :2] + stats[1:, 2:4]]) * step + box[:2] * 2
     corners[:, 2:] = np.minimum(corners[:, 2:], box[2:])
-    order = np.argsort(-areas, kind="stable")
-    order = order[blocks[order] >= _SPECK * blocks.max()]
+    order = _ranked(stats, areas)
     objects = [Box(*each) for each in corners[order].tolist()]
     near = (around := _around(objects)).grown(round(_CLOSE * max(around.size)))
     close = corners[((corners[:, :2] >= near[:2]) & (corners[:, 2:] <= near[2:])).all(axis=1)]

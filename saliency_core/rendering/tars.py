@@ -28,6 +28,8 @@ def render_sample(
         return name
 
     row, pictures, sizes = made = Renderer(photo, prediction, options).render(known, name_of)
+    if "photo" in options.save and row["status"] == "ok":
+        row["photo"], pictures[sample.name] = sample.name, sample.data
     if not pictures:
         return made
     measured = without_pictures(row)
@@ -65,7 +67,7 @@ class TarWriter:
             header = tarfile.TarInfo(name)
             header.size = len(data)
             self._file.write(header.tobuf(tarfile.PAX_FORMAT, "utf-8"))
-            if name == row[shown_kind(row)]:
+            if name == row.get(shown_kind(row)):
                 row |= {"picture_start": self._file.tell(), "picture_size": len(data)}
             self._file.write(data + bytes(-len(data) % tarfile.BLOCKSIZE))
 

@@ -2,27 +2,20 @@
 
 from dataclasses import dataclass, field
 
-import cv2
 import numpy as np
 import pyarrow.compute as pc
 
-from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
-from saliency_core.inputs.decoding import decode
-from saliency_core.inputs.members import read_picture
-from saliency_core.inputs.names import READABLE, split_suffix
-from saliency_core.inputs.photos import Photo, decode_photo
+from saliency_core.errors import PictureError, UsageError
+from saliency_core.inputs.names import split_suffix
+from saliency_core.inputs.photos import Photo
 from saliency_core.inputs.sources import among_outputs, list_pictures
 from saliency_core.inputs.strips import whole
 from saliency_core.io import files, urls
-from saliency_core.io.digests import digest_of
-from saliency_core.rendering import kept
 from saliency_core.rendering.encoding import encode_png
-from saliency_core.rendering.options import OutputOptions
-from saliency_core.rendering.pictures import Renderer
 from saliency_core.rendering.results import Locate, Located, Row, read_results
-from saliency_core.rendering.subject import binarise
-from saliency_core.rendering.where import check_where, matching
+from saliency_core.rendering.where import check_where, matching_results
 from saliency_core.reports.doubt import Lowest, doubt
+from saliency_core.reports.predicted import predicted_photo, restored, stored_mask, suffix_of
 
 
 @dataclass
@@ -49,7 +42,7 @@ def write_review(out: str, dataset: str, count: int, where: str | None, locate: 
         open_to_doubt = pc.invert(rows["corrected"].fill_null(False))
         rows = rows.filter(pc.and_(pc.not_equal(rows["status"], "failed"), open_to_doubt))
         if where is not None and len(rows):
-            rows = rows.filter(matching(where, rows))
+            rows = rows.filter(matching_results(where, rows))
         lowest.consider(rows, -doubt(rows))
     places = locate(lowest.rows) if lowest.rows else {}
     new = [x for x in lowest.rows if x["path"] in places and places[x["path"]].stem not in earlier]
@@ -57,24 +50,14 @@ def write_review(out: str, dataset: str, count: int, where: str | None, locate: 
         try:
             _copy(row, places[row["path"]], dataset)
             review.copied.append(row)
-        except (MissingFile, Forbidden):
-            cause = "Cannot be opened. If the corpus has moved, give its folder as --root."
-            review.failures.append((row["path"], cause))
         except PictureError as error:
             review.failures.append((row["path"], str(error)))
     return review
 
 
 def _copy(row: Row, place: Located, dataset: str) -> None:
-    if not place.photo:
-        raise PictureError("Not found: give the corpus's folder as --root.")
-    photo = decode_photo(data := read_picture(place.photo))
-    same = photo.pixels.shape[:2] == (row["height"], row["width"])
-    if not same or place.digest not in ("", digest_of(data)):
-        raise PictureError("Changed: it is no longer the photo that was predicted.")
-    mask = encode_png(_mask(photo, place))
-    if (suffix := split_suffix(row["path"])[1]) not in READABLE:
-        suffix = f".{decode(data, 8).picture.format}".lower().replace("jpeg", "jpg")
+    data, photo = predicted_photo(row, place)
+    mask, suffix = encode_png(_mask(photo, place)), suffix_of(row, data)
     if not files.create(url := urls.join(dataset, "images", place.stem + suffix), data) and (
         files.read_bytes(url) != data
     ):
@@ -84,12 +67,6 @@ def _copy(row: Row, place: Located, dataset: str) -> None:
 
 def _mask(photo: Photo, place: Located) -> np.ndarray:
     """The opacity of the model's cut-out, so that approving it changes nothing."""
-    height, width = photo.pixels.shape[:2]
-    if prediction := kept.from_bytes(place.kept):
-        left, top, right, bottom = padding = prediction.padding
-        photo = Photo(photo.pixels[top : height - bottom, left : width - right], padding=padding)
-        renderer = Renderer(photo, prediction.for_photo(photo), OutputOptions())
-        return np.ascontiguousarray(whole(renderer.picture("cutout", None))[..., 3])
-    if url := place.pictures.get("mask") or place.pictures.get("map"):
-        return binarise(cv2.resize(decode_photo(read_picture(url)).pixels[..., 0], (width, height)))
-    raise PictureError("No mask: its prediction was not kept. Predict it again, with masks.")
+    if not (renderer := restored(photo, place)):
+        return stored_mask(photo, place)
+    return np.ascontiguousarray(whole(renderer.picture("cutout", None))[..., 3])

@@ -23,8 +23,8 @@ SAVED = {
 
 
 def cameras(table, column="camera"):
-    found = Metadata(table, column, MASKS)
-    return [found[name] for name in NAMES]
+    found = Metadata(table, [column], MASKS)
+    return [found[name][column] for name in NAMES]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -410,7 +410,9 @@ def test_a_trimmed_cutout_is_centred_and_leaves_a_far_speck_out(options, size, s
 
 def test_trimming_keeps_the_photos_pixels_and_a_loose_part_close_by():
     saliency = blocks(200, 100, (50, 10, 130, 50), (132, 20, 134, 22))
-    (cutout,) = map(array, render(saliency, painted(saliency), save="cutout", trim=0).files.values())
+    (cutout,) = map(
+        array, render(saliency, painted(saliency), save="cutout", trim=0).files.values()
+    )
     assert cutout.shape == (40, 84, 4)
     assert np.array_equal(cutout[5:35, 5:75, :3], painted(saliency).pixels[15:45, 55:125])
 

@@ -19,6 +19,7 @@ from saliency_flows.mode import run_directly
 COMMANDS = (
     "predict",
     "review",
+    "export-labels",
     "extract",
     "train",
     "test",

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from saliency_flows.cli.evaluate import MetadataOption
 from saliency_flows.cli.options import (
     ClusterOption,
     Device,
@@ -44,7 +45,8 @@ def command(
     save: Annotated[
         list[str] | None,
         _picture(
-            "KINDS", "Any of map, mask, cutout and crop, with commas; or none. By default, map."
+            "KINDS",
+            "Any of map, mask, cutout, crop, crop-mask and photo, or none. By default, map.",
         ),
     ] = None,
     format: Annotated[
@@ -72,17 +74,24 @@ def command(
         ),
     ] = False,
     size: Annotated[
-        int | None,
-        _picture("N", "Give crops and trimmed cut-outs one size a shape, of about N² pixels."),
+        str | None,
+        _picture("N|WxH", "Give crops and trimmed cut-outs about N² pixels, or exactly this size."),
     ] = None,
     trim: Annotated[
         float | None,
         _picture("MARGIN", "Trim cut-outs to the subject, with a margin such as 0.05."),
     ] = None,
+    objects: Annotated[
+        Literal["all", "largest"], _picture("all|largest", "What masks, cut-outs and crops keep.")
+    ] = "all",
     where: Annotated[
         str | None,
-        _picture("SQL", "Write pictures only for rows that match, such as 'objects = 1'."),
+        _picture("SQL", "Write pictures only for rows that match, such as 'source.score > 5'."),
     ] = None,
+    copy_fields: Annotated[
+        list[str] | None, _picture("NAME,…", "Copy these fields of the source into the table.")
+    ] = None,
+    metadata: MetadataOption = None,
     min_share: Annotated[
         float, _picture("0-1", "Write no pictures where the subject covers less of the photo.")
     ] = 0,
@@ -140,6 +149,8 @@ def command(
         size=size,
         trim=trim,
         where=where,
+        objects=objects,
+        copy_fields=copy_fields,
         min_share=min_share,
         min_confidence=min_confidence,
     )
@@ -154,6 +165,7 @@ def command(
         replace=replace,
         corrections=corrections,
         root=root,
+        metadata=metadata,
         limit=limit,
         dry_run=dry_run,
         image_column=image_column,

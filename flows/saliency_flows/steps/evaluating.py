@@ -9,9 +9,11 @@ from itertools import chain, islice
 
 from saliency_core.errors import UsageError
 from saliency_core.inputs.entries import Entry, with_companion
+from saliency_core.inputs.fields import called
 from saliency_core.inputs.mask_survey import with_reading
 from saliency_core.inputs.metadata import Metadata
 from saliency_core.inputs.pairs import Match, Matching, Pair
+from saliency_core.inputs.samples import as_text
 from saliency_core.inputs.scored_folders import masks_folder
 from saliency_core.inputs.spool import Spool
 from saliency_core.io import urls
@@ -123,7 +125,12 @@ class Evaluating:
         masks = (match.mask for match in matching if match.mask)
         sources = sources.model_copy(update={"labels": with_reading(sources.labels, masks)})
         self._method, self._sources, self._by = Method(sources, matching), sources, by
-        self._table = None if metadata is None else Metadata(metadata, by or "", matching.masks)
+        self._table = None if metadata is None else Metadata(metadata, [by or ""], matching.masks)
+        if self._table and not called(by or "", self._table.columns):
+            columns = ", ".join(self._table.columns) or "nothing"
+            raise UsageError(
+                f"{urls.display(metadata or '')} has no column {by}. It has: {columns}."
+            )
         self._counts: Counter[str] = Counter()
         self._check_pairs(allow_missing)
         if sources.images:
@@ -269,7 +276,7 @@ class Evaluating:
 
     def _value(self, match: Match) -> str | None:
         if self._table:
-            return self._table[match.name]
+            return as_text(*self._table[match.name].values())
         folder = match.name.rpartition("/")[0] or "."
         return match.value or (folder if self._by == "folder" else None)
 

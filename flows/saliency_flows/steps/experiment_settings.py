@@ -81,6 +81,7 @@ class Predict(OutputOptions):
     replace: bool = False
     corrections: Place | None = None
     root: Place | None = None
+    metadata: Place | None = None
     image_column: str | None = None
     on_model_change: Literal["refuse", "keep", "redo"] | None = None
 
@@ -201,7 +202,9 @@ def load_experiment(
         pinned = resolve_model(wanted if is_function(wanted) else located(wanted, SHIPPED))
         companion = load_model(pinned, "cpu").companion
     if predict:
-        places = predict.model_dump(include={"images", "corrections", "root"}, exclude_none=True)
+        places = predict.model_dump(
+            include={"images", "corrections", "root", "metadata"}, exclude_none=True
+        )
         predict = predict.model_copy(
             update={key: located(x, [NONE] * (key == "corrections")) for key, x in places.items()}
         )

@@ -51,3 +51,14 @@ def corrections_for(given: urls.Location | None, history: History, out: str) -> 
         ) from None
     say(f"Using the corrections in {last}, as the last run did. --corrections none forgets them.")
     return place
+
+
+def corrections_in_use(history: History, out: str) -> str | None:
+    """Those of the last `predict`, for a command that cannot name any."""
+    try:
+        return history.corrections and find_corrections(history.corrections, out)
+    except UsageError:
+        raise UsageError(
+            f"{urls.display(out)} was made with the corrections in {history.corrections}, which "
+            "are no longer there. Predict again first, and say where they are."
+        ) from None

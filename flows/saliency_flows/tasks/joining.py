@@ -128,7 +128,7 @@ class JoinJob(Job[Join, Closed]):
             output: TarWriter | ParquetWriter = TarWriter(file)
             if is_parquet(name):
                 download = None if urls.is_local(url) else held_copy(tar).download
-                source = stack.enter_context(parquet_of(url, download, tar.image_column))
+                source = stack.enter_context(parquet_of(url, download, tar.columns.photo))
                 output = ParquetWriter(file, source, options)
             stack.callback(output.close)
             yield output

@@ -1,7 +1,8 @@
 """What a worker does with a shard of loose photos: predict, write the pictures, and commit."""
 
+import json
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -49,6 +50,8 @@ class Known(NamedTuple):
     model: str = ""
     """The id of the one that made it."""
     correction: Content | None = None
+    fields: Mapping[str, Any] = {}
+    """The source's own, as far as the run needs them."""
 
 
 class Made(NamedTuple):
@@ -101,7 +104,7 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
             super().warm_up(device)
 
     def known(self, item: Item, photo: Photo) -> Prediction | None:
-        data, _, correction = self.at_hand(item)
+        data, _, correction, _ = self.at_hand(item)
         if correction:
             try:
                 if correction.problem:
@@ -115,6 +118,7 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
     def use(self, item: Item, photo: Photo, prediction: Prediction) -> Made:
         known, computed = self.at_hand(item), not isinstance(prediction, kept.Restored)
         row = {"path": self.name(item), "corrected": known.correction is not None}
+        row["fields"] = known.fields
         row["model"] = known.model if known.prediction and not computed else self.model_id
         made = self.render(item, row, photo, prediction)
         return Made(*made, computed, kept.to_bytes(prediction, photo.padding))
@@ -150,6 +154,7 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
         writer.remove(older)
         made_by = (pending.entry.signature, digest, model, options.digest)
         found |= {"given": pending.given, "shapes": options.shapes_digest, "last_url": old.last_url}
+        found["fields"] = pending.fields
         return Record(
             old.input, old.stem, old.origin, old.selection, *made_by, staying | outputs, **found
         )
@@ -215,7 +220,8 @@ class PhotosJob(PredictJob[Shard, Finished, Fetched]):
         for pending, content, prediction in zip(wanted, contents, predictions, strict=True):
             prediction = prediction if kept_is_true(pending, content.digest) else b""
             mask = next(masks) if pending.corrections else None
-            yield Fetched(pending, content, Known(prediction, pending.record.model, mask))
+            fields = json.loads(pending.fields or "{}")
+            yield Fetched(pending, content, Known(prediction, pending.record.model, mask, fields))
 
     def name(self, item: Fetched) -> str:
         return item.pending.entry.name
@@ -280,8 +286,12 @@ class PhotosJob(PredictJob[Shard, Finished, Fetched]):
             return None
         if (old.signature, old.given, old.shapes, old.error) != now:
             return None
-        row = with_status(without_pictures(old.result), self.options)
-        return None if self.options.save and row["status"] == "ok" else row
+        fields = {"fields": json.loads(pending.fields or "{}")}
+        try:
+            row = with_status(without_pictures(old.result) | fields, self.options)
+        except PictureError:
+            return None
+        return None if self.options.drawn and row["status"] == "ok" else row
 
 
 def _sidecar(url: str) -> bytes:

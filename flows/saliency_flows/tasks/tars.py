@@ -9,7 +9,9 @@ from saliency_core.errors import PictureError, StorageError
 from saliency_core.inputs.archives import NO_BYTES, Archive, open_archive, placed_samples
 from saliency_core.inputs.content import read_photos, reading
 from saliency_core.inputs.entries import Entry
+from saliency_core.inputs.fields import fields_in
 from saliency_core.inputs.photos import Photo
+from saliency_core.inputs.samples import Columns
 from saliency_core.inputs.tar_index import Group
 from saliency_core.inputs.tars import ReadRange, Sample, range_reader
 from saliency_core.io import urls
@@ -24,6 +26,7 @@ from saliency_core.models.base import Prediction
 from saliency_core.rendering.naming import archive_path
 from saliency_core.rendering.results import Row, failed_row
 from saliency_core.rendering.tars import render_sample
+from saliency_core.rendering.where import wanted_fields
 from saliency_flows.cluster.jobs import Job, Work
 from saliency_flows.tasks.predict import (
     Change,
@@ -60,7 +63,7 @@ class Tar(NamedTuple):
     """Those that this run does."""
     limited: bool = False
     """Whether a limit leaves others undone."""
-    image_column: str | None = None
+    columns: Columns = Columns()
 
     @property
     def weight(self) -> float:
@@ -140,7 +143,9 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
                             )
                             mask = pending.corrections.get(sample.key)
                             correction = next(read_photos([mask])) if mask else None
-                            known = Known(prediction, pending.record.model, correction)
+                            about = sample.extras.get(f"{sample.key}.json", b"")
+                            fields = fields_in(about) if tar.columns.fields else {}
+                            known = Known(prediction, pending.record.model, correction, fields)
                             yield TarSample(tar, number, sample, place, known)
         except PictureError:
             raise changed(tar) from None
@@ -193,9 +198,10 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
     def open(self, pending: Pending, worker: str) -> tuple[Tar, list[Chosen]]:
         """With the groups that are asked for. Raises PictureError if it cannot be opened."""
         entry, old = pending.entry, pending.record
+        columns = Columns(photo=self.image_column, fields=wanted_fields(self.options))
         with reading(entry, self.examples):
             digest = old.digest if entry.signature == old.signature != "" else ""
-            archive = open_archive(entry.name, entry.url, digest, self.image_column)
+            archive = open_archive(entry.name, entry.url, digest, columns)
         digest, groups, damage, compressed, copy = archive.contents
         if copy:
             _keep(archive)
@@ -213,7 +219,7 @@ class SamplesJob(PredictJob[TarBatch, Predicted, TarSample]):
         if archive.has_links:  # the listing cannot tell when it has changed
             pending = pending._replace(entry=entry._replace(stamp=""))
         tar = Tar(pending, digest, damage, compressed, worker if copy else "", len(chosen))
-        return tar._replace(image_column=self.image_column), chosen
+        return tar._replace(columns=columns), chosen
 
 
 def spread_sample(chosen: list[Chosen], count: int) -> list[Chosen]:
@@ -333,9 +339,9 @@ def close(
 
 def held_copy(tar: Tar) -> Archive:
     """This process's copy, which is made again if another worker opened the archive."""
-    if archive := _copies.get(tar.digest):
+    if (archive := _copies.get(tar.digest)) and archive.columns in (None, tar.columns):
         return archive
-    archive = open_archive(tar.pending.entry.name, tar.pending.entry.url, "", tar.image_column)
+    archive = open_archive(tar.pending.entry.name, tar.pending.entry.url, "", tar.columns)
     if archive.contents.digest != tar.digest:
         raise changed(tar)
     _keep(archive)
