@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from typing import Any
 
@@ -101,6 +101,11 @@ class Metadata:
         return Spool((number[1], name) for number, name in numbers if number)
 
 
+def _is_header(wanted: Sequence[str], cells: list[str]) -> bool:
+    known = any(called(name, cells) for name in wanted) or any(map(_KEY.fullmatch, cells))
+    return known and sum(map(bool, cells)) > 1
+
+
 def _is_text(url: str) -> bool:
     return split_suffix(url)[1] not in (".parquet", ".jsonl", ".ndjson", "")
 
@@ -135,9 +140,7 @@ def _rows_of_file(url: str, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:
         elif suffix in (".jsonl", ".ndjson"):
             yield from (dict(json.loads(line)) for line in text_lines(file) if line.strip())
         else:
-            rows = csv_rows(
-                text_lines(file), lambda x: bool(x[1:]) and any(called(y, x) for y in wanted)
-            )
+            rows = csv_rows(text_lines(file), partial(_is_header, wanted))
             _, header = next(rows, (0, []))
             yield from (
                 {x: y or None for x, y in zip(header, cells, strict=False)} for _, cells in rows
