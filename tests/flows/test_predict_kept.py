@@ -163,7 +163,7 @@ def test_ledger_parts_without_the_newer_columns_are_read(run, out):
     before = rows(out)
     for part in list_parts(folder := str(out / ".saliency/ledger")):
         table = pq.read_table(part.url).drop_columns(["kept", "given", "limited", "partly_kept"])
-        older = pa.struct(list(table["result"].type)[:-5])
+        older = pa.struct(list(table["result"].type)[:-8])
         table = table.drop_columns("result").append_column("result", table["result"].cast(older))
         files.remove(part.url)
         write_part(folder, part.number, part.kind, to_parquet(table))
