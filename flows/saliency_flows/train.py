@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Annotated, NamedTuple
 
 from saliency_core.errors import UsageError
@@ -13,36 +12,51 @@ from saliency_core.features.device import resolve_device, torch_device
 from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.mask_checks import check_masks
 from saliency_core.io import urls
-from saliency_core.metrics.evidence import Evidence
+from saliency_core.metrics.evidence import Evidence, interval_of
 from saliency_core.metrics.totals import Totals
 from saliency_core.models.harf import Harf
-from saliency_core.models.loading import resolve_model
+from saliency_core.models.loading import load_model, resolve_model
+from saliency_core.models.selection import first_names
 from saliency_core.models.storage import check_destination, save_model
 from saliency_core.recipes.recipe import Recipe
+from saliency_core.reports.training_page import write_page
 from saliency_core.training.checkpoint import Checkpoint
 from saliency_core.training.destination import check_writable
-from saliency_core.training.fitting import OnProgress, adapt, fit
+from saliency_core.training.fitting import Fitted, OnProgress, cross_fit, fit
 from saliency_core.training.memory import release_freed_memory
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import say
 from saliency_flows.orchestration import flow, task
 from saliency_flows.parameters import HERE, Compute, Location, MaskValues, in_form
 from saliency_flows.progress import progress
+from saliency_flows.steps import seen_photos
 from saliency_flows.steps.fingerprints import fingerprint
+from saliency_flows.steps.held_out import predict_held_out, read_pair
 from saliency_flows.steps.scoring import model_totals
 from saliency_flows.steps.training_recipe import as_saved, recipe_for, starting_model
 from saliency_flows.steps.training_set import Dataset, TrainingSet, pairs_of, provenance
-from saliency_flows.steps.training_summary import Rival, TrainSummary
+from saliency_flows.steps.training_summary import SHOWN, Rival, TrainSummary, findings
 from saliency_flows.steps.unfinished import unfinished_folder
 
 _FEW_PHOTOS = 6
 """So few are scored without any worker."""
+_SHOWN_PHOTOS = 8
+"""Of a validation set, so many are predicted again for the page."""
+_FEWEST_UNSEEN = 4
 
 
 class Plan(NamedTuple):
     chosen: TrainingSet
     recipe: Recipe
     start: Harf | None
+
+
+class Contender(NamedTuple):
+    """The model to compare with, and its scores if there is a validation set."""
+
+    name: str
+    model: Harf
+    totals: Totals | None
 
 
 @flow
@@ -82,8 +96,8 @@ def train(
         features = extract_features(plan, store, unfinished, cluster)
         # Now, while the workers are up, and before saving may replace the starting model.
         rival = score_rival(from_model or "default", plan, cluster) if compare else None
-        model = fit_model(plan, features, unfinished, cluster)
-        return validate(save(model, out), model.id, plan, rival, cluster)
+        fitted = fit_model(plan, features, unfinished, cluster)
+        return validate(save(fitted, out), fitted, plan, rival, cluster)
 
 
 @task("choose pairs")
@@ -106,7 +120,8 @@ def choose_pairs(
     if not unusual_masks:
         for doubt in check_masks(pairs) + check_masks(given or []):
             say(doubt)
-    return Plan(TrainingSet.choose(pairs, given, recipe), as_saved(recipe), start)
+    chosen = TrainingSet.choose(pairs, given, recipe, may_cross_validate=True)
+    return Plan(chosen, as_saved(recipe), start)
 
 
 @task("extract")
@@ -121,54 +136,98 @@ def extract_features(
 
 
 @task("fit")
-def fit_model(plan: Plan, features: FeatureStore, unfinished: str, cluster: Cluster) -> Harf:
+def fit_model(plan: Plan, features: FeatureStore, unfinished: str, cluster: Cluster) -> Fitted:
     chosen, recipe, start = plan
     cluster.close()  # The workers' memory is needed here now.
-    training, held_out = (chosen.samples(role, features) for role in chosen.roles)
+    samples = {role: chosen.samples(role, features) for role in list(chosen.roles)}
+    training, held_out = samples["training"], samples.get("validation", [])
     views = [(view.stored_as, view.view, view.digest) for view in (*training, *held_out)]
     inputs = fingerprint(recipe.identity(), start and start.id, views)
     checkpoint = Checkpoint.open(urls.join(unfinished, "checkpoint"), inputs)
-    # A driver needs no GPU of its own to use a cluster's.
-    device = resolve_device("cpu" if cluster.device == "cpu" else "auto")
-    say(f"Training on {device}, in this process.")
+    say(f"Training on {_device(cluster)}, in this process.")
     if checkpoint.is_begun:
         say("Going on from the checkpoint of an earlier run.")
+    trained_on = provenance(chosen) | seen_photos.record(chosen.roles["training"], start)
     with step_bars() as on_progress:
-        learn = fit if start is None else partial(adapt, start)
-        trained_on, device = provenance(chosen), torch_device(device)
-        model = learn(recipe, training, held_out, trained_on, device, on_progress, checkpoint)
+        common = trained_on, torch_device(_device(cluster)), on_progress, checkpoint
+        if start:
+            from saliency_core.training.adapting import adapt  # it imports PyTorch
+
+            pairs, unseen = chosen.by_stored_name(), _to_hold_out(plan)
+            fitted = adapt(
+                start, recipe, training, held_out, unseen, lambda x: read_pair(pairs[x]), *common
+            )
+        elif chosen.is_cross_validated:
+            fitted = cross_fit(recipe, training, *common)
+        else:
+            fitted = Fitted(fit(recipe, training, held_out, *common))
     release_freed_memory()
-    return model
+    return fitted
 
 
 @task("score rival")
-def score_rival(model: urls.Location, plan: Plan, cluster: Cluster) -> tuple[str, Totals]:
-    totals = model_totals(model, plan.chosen.roles["validation"], cluster=cluster)
-    return urls.display(resolve_model(model)), totals
+def score_rival(model: urls.Location, plan: Plan, cluster: Cluster) -> Contender:
+    """Photos that are cross-validated are scored later, beside the new model's."""
+    loaded, totals = plan.start or load_model(model, "cpu"), None
+    if not plan.chosen.is_cross_validated:
+        totals = model_totals(model, plan.chosen.roles["validation"], cluster=cluster)
+    assert isinstance(loaded, Harf)
+    return Contender(urls.display(resolve_model(model)), loaded, totals)
 
 
 @task("save")
-def save(model: Harf, out: urls.Location) -> str:
-    save_model(model, out)
+def save(fitted: Fitted, out: urls.Location) -> str:
+    save_model(fitted.model, out)
     return urls.absolute(out)
 
 
 @task("validate")
 def validate(
-    folder: str, model_id: str, plan: Plan, rival: tuple[str, Totals] | None, cluster: Cluster
+    folder: str, fitted: Fitted, plan: Plan, rival: Contender | None, cluster: Cluster
 ) -> TrainSummary:
-    roles = plan.chosen.roles
-    with _beside_the_fit(cluster, len(roles["validation"])):
-        totals = model_totals(folder, roles["validation"], cluster=cluster)
-    return TrainSummary(
-        model_id,
+    """Score the model on photos that it did not see, and show some of them in a page."""
+    chosen, device, old = plan.chosen, _device(cluster), rival and rival.model
+    if chosen.is_cross_validated:
+        pairs = [pair for pair in chosen.roles["training"] if pair.name in fitted.without]
+        held = predict_held_out(pairs, fitted, old, device)
+        totals, theirs = held.totals(), rival and held.old_totals()
+    else:
+        pairs = chosen.roles["validation"]
+        with _beside_the_fit(cluster, len(pairs)):
+            totals, theirs = model_totals(folder, pairs, cluster=cluster), rival and rival.totals
+        shown = first_names((pair.name for pair in pairs), _SHOWN_PHOTOS)
+        held = predict_held_out([x for x in pairs if x.name in shown], fitted, old, device)
+    summary = TrainSummary(
+        fitted.model.id,
         urls.display(folder),
-        len(roles["training"]),
-        roles["validation"],
+        len(chosen.roles["training"]),
+        pairs,
         totals.figures(),
-        Rival(rival[0], rival[1].figures(), Evidence.of(totals, rival[1])) if rival else None,
-        plan.chosen.failures,
+        Rival(rival.name, theirs.figures(), Evidence.of(totals, theirs))
+        if rival and theirs
+        else None,
+        chosen.failures,
+        {key: interval_of(totals, key) for key in SHOWN},
+        held.rows if chosen.is_cross_validated else [],
+        findings(fitted.model, held, chosen.is_cross_validated),
     )
+    write_page(folder, summary.heading(), summary.table(), summary.sentences(), held.examples)
+    return summary
+
+
+def _to_hold_out(plan: Plan) -> list[str]:
+    """The training photos that can judge an adapted model: those new to the starting one."""
+    assert plan.start
+    pairs = plan.chosen.roles["training"]
+    if len(unseen := seen_photos.unseen_by(plan.start, pairs)) < _FEWEST_UNSEEN:
+        say("The starting model was trained on these photos, so figures on them are too high.")
+        unseen = pairs
+    return [pair.name for pair in unseen]
+
+
+def _device(cluster: Cluster) -> str:
+    """A driver needs no GPU of its own to use a cluster's."""
+    return resolve_device("cpu" if cluster.device == "cpu" else "auto")
 
 
 @contextmanager

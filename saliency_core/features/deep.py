@@ -57,6 +57,10 @@ class DeepStep:
         """Each look into its photo, with its score."""
         return self._in_batches(partial(self._closer_look, head), wanted)
 
+    def tokens(self, squares: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return each picture's tokens in int8 and their scales, as the store keeps them."""
+        return self._in_batches(self._tokens, squares)
+
     def measure(self, batch: Sequence[DeepRequest], head: Head | None) -> Measured:
         """One batch's results, still on the device."""
         runtime, xp, graphs = self.runtime, self.runtime.xp, [request.graph for request in batch]
@@ -73,9 +77,7 @@ class DeepStep:
             score = head(tokens, self._sent([request.guide for request in batch]))
             measured = measured._replace(score=xp.asarray(score, dtype=xp.float16))
         if len(keeping := np.flatnonzero([request.keep_tokens for request in batch])):
-            kept = tokens[runtime.send(keeping)]
-            scales = xp.amax(abs(kept), axis=(1, 2)).clip(min=1e-6) / 127
-            whole = xp.asarray((kept / scales[:, None, None]).round(), dtype=xp.int8)
+            whole, scales = self._as_bytes(tokens[runtime.send(keeping)])
             measured = measured._replace(tokens=whole, token_scales=scales)
         return measured
 
@@ -93,6 +95,16 @@ class DeepStep:
             replace(look, score=score[:, :: -1 if look.mirrored else 1].copy())
             for (_, look), score in zip(batch, scores, strict=True)
         ]
+
+    def _tokens(self, squares: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+        tokens = self.runtime.xp.concatenate(self.backbone(self._sent(squares)), axis=-1)
+        whole, scales = map(self.runtime.fetch, self._as_bytes(tokens))
+        return list(zip(whole, scales, strict=True))
+
+    def _as_bytes(self, tokens: Array) -> tuple[Array, Array]:
+        xp = self.runtime.xp
+        scales = xp.amax(abs(tokens), axis=(1, 2)).clip(min=1e-6) / 127
+        return xp.asarray((tokens / scales[:, None, None]).round(), dtype=xp.int8), scales
 
     def _in_batches(self, step: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
         # Memory that another program took may be free again by the next call.

@@ -24,9 +24,8 @@ def closer_looks(
     score = score.astype(np.float32)
     if not (peak := score.max()) > _FAINTEST:
         return []
-    chosen = score > min(-1, peak - 1)
-    (top, bottom), (left, right) = _span(chosen.max(axis=1)), _span(chosen.max(axis=0))
-    box, tall, wide = (top, bottom, left, right), bottom - top, right - left
+    top, bottom, left, right = box = box_round(score > min(-1, peak - 1))
+    tall, wide = bottom - top, right - left
     looks = []
     if tall * wide <= settings.second_below:
         looks.append(Look(box, mirrored=True))
@@ -38,6 +37,11 @@ def closer_looks(
             for x in (left, right - wide)
         ]
     return looks
+
+
+def box_round(subject: np.ndarray) -> Extent:
+    """Return the box of a mask that is not empty, with the margin that a second look takes."""
+    return *_span(subject.max(axis=1)), *_span(subject.max(axis=0))
 
 
 def look_inputs(source: np.ndarray, look: Look, size: int) -> tuple[np.ndarray, np.ndarray]:

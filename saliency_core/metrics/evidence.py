@@ -2,10 +2,25 @@
 
 from typing import NamedTuple, Self
 
+import numpy as np
+from scipy.special import stdtrit
+
 from saliency_core.metrics.totals import Totals, interval
 
 FEWEST_PHOTOS = 10
 """A bootstrap of fewer gives an interval that is far too narrow."""
+
+
+def interval_of(totals: Totals, figure: str) -> tuple[float, float]:
+    """Return the 95% interval of a figure that lies in 0-1.
+
+    It is Student's, from the bootstrap's spread, so it stays wide enough for a few photos.
+    """
+    if (photos := totals.count()) < 2:
+        return 0, 1
+    error = totals.resampled()[figure].std() * np.sqrt(photos / (photos - 1))
+    middle, reach = totals.figures()[figure], stdtrit(photos - 1, 0.975) * error
+    return max(0, float(middle - reach)), min(1, float(middle + reach))
 
 
 class Evidence(NamedTuple):

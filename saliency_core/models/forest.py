@@ -60,6 +60,9 @@ class Forest:
         return _sum_of_trees(rows, self.roots, self.feature, self.number, self.left)
 
 
+NO_TREES = Forest.from_lightgbm({"tree_info": []})
+
+
 @njit(cache=True, nogil=True)
 def _sum_of_trees(
     rows: np.ndarray, roots: np.ndarray, feature: np.ndarray, number: np.ndarray, left: np.ndarray

@@ -5,6 +5,8 @@ import heapq
 from collections.abc import Iterable
 
 MOST_VALIDATION_PHOTOS = 300
+MOST_CROSS_VALIDATED = 100
+"""Up to this many photos, a share of them is too few to judge by, so each is held out in turn."""
 _FEWEST_VALIDATION_PHOTOS = 2
 
 
@@ -17,6 +19,11 @@ def name_rank(name: str) -> float:
 def first_names(names: Iterable[str], most: int | None) -> set[str]:
     """All of the names, or at most so many."""
     return set(names if most is None else heapq.nsmallest(most, names, key=name_rank))
+
+
+def fold_numbers(names: Iterable[str], folds: int) -> dict[str, int]:
+    """Deal the names into folds of equal size."""
+    return {name: index % folds for index, name in enumerate(sorted(set(names), key=name_rank))}
 
 
 def validation_names(names: Iterable[str], share: float) -> set[str]:

@@ -95,7 +95,8 @@ class AdaptationSettings(Settings):
     epochs: int = Field(default=2, ge=0)
     min_steps: int = Field(default=100, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0, le=1)
-    share: float = Field(default=0.6, gt=0, le=1)
+    share: float | None = Field(default=None, gt=0, le=1)
+    """How much of the way to the new weights it goes. None leaves that to held-out photos."""
 
 
 class RefinementSettings(Settings):

@@ -7,7 +7,7 @@ import numpy as np
 
 from saliency_core.training.samples import HeadInput
 
-_CHANNELS_DROPPED = 0.4
+CHANNELS_DROPPED = 0.4
 
 
 def stacked(samples: Sequence[HeadInput]) -> HeadInput:
@@ -31,21 +31,28 @@ class Variation(NamedTuple):
     mirrored: bool
     kept: np.ndarray
     seam: int | None
+    dropped: float
+    """The share of channels that is not `kept`, on average."""
 
     @classmethod
     def draw(
-        cls, random: np.random.Generator, count: int, columns: int, channels: int
+        cls,
+        random: np.random.Generator,
+        count: int,
+        columns: int,
+        channels: int,
+        dropped: float = CHANNELS_DROPPED,
     ) -> "Variation":
         mirrored = random.random() < 0.5
-        kept = random.random((count, 1, 1, channels)) >= _CHANNELS_DROPPED
+        kept = random.random((count, 1, 1, channels)) >= dropped
         seam = None
         if random.random() < 0.5:
             seam = int(random.integers(columns // 3, columns - columns // 3 + 1))
-        return cls(mirrored, kept, seam)
+        return cls(mirrored, kept, seam, dropped)
 
     def batch(self, samples: Sequence[HeadInput]) -> HeadInput:
         batch = stacked([_mirrored(x) for x in samples] if self.mirrored else samples)
-        batch.scales = batch.scales * self.kept / (1 - _CHANNELS_DROPPED)
+        batch.scales = batch.scales * self.kept / (1 - self.dropped)
         if self.seam is not None:
             _splice(batch, self.seam)
         return batch

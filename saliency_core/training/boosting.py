@@ -9,14 +9,13 @@ import lightgbm
 import numpy as np
 from scipy.special import expit
 
-from saliency_core.models.forest import Forest
+from saliency_core.models.forest import NO_TREES, Forest
 from saliency_core.recipes.recipe import Recipe
 from saliency_core.training.checkpoint import NO_CHECKPOINT, Checkpoint
 from saliency_core.training.table import Table
 
 _CELLS_A_ROUND = 5e9
 """Cells of the table that the trees of one round look at. Sizes decide a round, never the clock."""
-_NO_TREES = Forest.from_lightgbm({"tree_info": []})
 
 
 def boost(
@@ -33,7 +32,7 @@ def boost(
     settings = recipe.regressor
     is_adaboost = settings.loss == "exponential"
     a_round = max(1, int(_CELLS_A_ROUND / (training.rows.size * settings.feature_share)))
-    forest, errors, sizes = _NO_TREES, [], []  # after each try: the error, and the count of trees
+    forest, errors, sizes = NO_TREES, [], []  # after each try: the error, and the count of trees
     if saved := checkpoint.load("forest"):
         errors, sizes = saved.pop("errors").tolist(), saved.pop("sizes").tolist()
         forest = Forest(**saved)

@@ -28,6 +28,10 @@ class Checkpoint:
                 files.remove_tree(found.url)
         return cls(urls.join(parent, inputs))
 
+    def within(self, name: str) -> "Checkpoint":
+        """Return a checkpoint for one part of the work, with names of its own."""
+        return Checkpoint(self._folder and urls.join(self._folder, name))
+
     @property
     def is_begun(self) -> bool:
         return self._folder is not None and files.exists(self._folder)

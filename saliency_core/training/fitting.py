@@ -1,16 +1,16 @@
-"""From views to a model: a new one, or one that is adapted to them."""
+"""From views to a new model: the token head, and then the regressor."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from saliency_core.errors import UsageError
 from saliency_core.features.score import SCORE_COLUMNS
 from saliency_core.models.harf import Harf
 from saliency_core.models.rows import chosen_columns
+from saliency_core.models.selection import fold_numbers, validation_names
 from saliency_core.recipes.recipe import Recipe
 from saliency_core.training.boosting import boost
 from saliency_core.training.checkpoint import NO_CHECKPOINT, Checkpoint
@@ -18,10 +18,22 @@ from saliency_core.training.memory import release_freed_memory
 from saliency_core.training.samples import TrainingView
 from saliency_core.training.table import Table, TableMaker
 
+if TYPE_CHECKING:  # a recipe without a head needs no PyTorch
+    from saliency_core.training.token_head import Heads
+
 OnProgress = Callable[[str, float], None]
 """Takes the name of a step, and the share of it that is done."""
 
 _SCORING_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model, and the models of its cross-validation."""
+
+    model: Harf
+    without: dict[str, Harf] = field(default_factory=dict)
+    """By a photo's name: a model that was made in the same way, but did not see that photo."""
 
 
 def fit(
@@ -34,68 +46,92 @@ def fit(
     checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> Harf:
     """Train the token head, then the regressor."""
-    _require_subjects(training)
-    scores = SCORE_COLUMNS if recipe.token_score.enabled else ()
-    columns = chosen_columns([*training[0].columns, *scores], recipe.hierarchy.leave_out)
-    maker = TableMaker(recipe, columns, checkpoint=checkpoint)
-    head: dict[str, np.ndarray] = {}
-    if scores:
-        from saliency_core.training.token_head import single_threads, train_heads
-
-        report = partial(on_progress, "Training the token head")
-        heads = train_heads(training, recipe, device, report, checkpoint)
-        head = heads.final.arrays()
-        release_freed_memory()
-        with single_threads(_SCORING_THREADS) as pool:
-            maker = replace(maker, logits=heads.unseen_logits, map=pool.map)
-            table, held_out = _tables(maker, training, validation, on_progress)
-    else:
-        table, held_out = _tables(maker, training, validation, on_progress)
+    with _scored(recipe, training, device, on_progress, checkpoint) as (maker, heads):
+        table, held_out = draw_tables(maker, training, validation, on_progress)
     forest = boost(table, held_out, recipe, partial(on_progress, "Boosting"), checkpoint)
-    return Harf(recipe, columns, forest, head, trained_on | {"rows": len(table.rows)})
+    head = heads.final.arrays() if heads else {}
+    return Harf(recipe, list(maker.columns), forest, head, trained_on | {"rows": len(table.rows)})
 
 
-def adapt(
-    start: Harf,
+def cross_fit(
     recipe: Recipe,
-    training: Sequence[TrainingView],
-    validation: Sequence[TrainingView],
+    views: Sequence[TrainingView],
     trained_on: dict[str, Any],
     device: str,
     on_progress: OnProgress,
     checkpoint: Checkpoint = NO_CHECKPOINT,
-) -> Harf:
-    """Move the token head a little, and keep the regressor. Without a head, add trees to that."""
-    _require_subjects(training)
-    trained_on = trained_on | {"from": start.id}
-    if start.head_arrays:
-        from saliency_core.training.token_head import adapt_head
+) -> Fitted:
+    """Train a model on all the views, and one without each fold.
 
-        report = partial(on_progress, "Adapting the token head")
-        head = adapt_head(start.head_arrays, training, recipe, device, report, checkpoint)
-        return Harf(recipe, start.columns, start.forest, head, trained_on)
-    maker = TableMaker(recipe, start.columns, checkpoint=checkpoint)
-    table, held_out = (
-        replace(each, starts=each.starts + start.forest(each.rows))
-        for each in _tables(maker, training, validation, on_progress)
-    )
-    added = boost(table, held_out, recipe, partial(on_progress, "Boosting"), checkpoint)
-    leaves = np.where(added.feature < 0, recipe.adaptation.share, 1)
-    forest = start.forest + replace(added, number=added.number * leaves)
-    return Harf(recipe, start.columns, forest, {}, trained_on | {"rows": len(table.rows)})
+    The folds' heads are those that the regressor needs anyway, so they cost nothing more.
+    """
+    fold_of = fold_numbers((view.photo for view in views), recipe.token_score.folds)
+    folds, models = [None, *sorted(set(fold_of.values()))], {}
+    with _scored(recipe, views, device, on_progress, checkpoint) as (maker, heads):
+        for done, fold in enumerate(folds):
+            report = part_of(partial(on_progress, "Boosting"), done, len(folds))
+            own = checkpoint.within(f"without-{fold}")
+            seen = [view for view in views if fold_of[view.photo] != fold]
+            table, held_out = draw_tables(replace(maker, checkpoint=own), *split(seen, recipe))
+            forest = boost(table, held_out, recipe, report, own)
+            unseen = next((x.stored_as for x in views if fold_of[x.photo] == fold), "")
+            head = heads.without.get(unseen, heads.final).arrays() if heads else {}
+            origin = trained_on | {"rows": len(table.rows)}
+            models[fold] = Harf(recipe, list(maker.columns), forest, head, origin)
+    return Fitted(models[None], {photo: models[fold] for photo, fold in fold_of.items()})
 
 
-def _require_subjects(views: Sequence[TrainingView]) -> None:
+def part_of(report: Callable[[float], None], index: int, parts: int) -> Callable[[float], None]:
+    """Report the progress of one of several equal parts as that of the whole."""
+    return lambda share: report((index + share) / parts)
+
+
+def split(
+    views: Sequence[TrainingView], recipe: Recipe
+) -> tuple[Sequence[TrainingView], Sequence[TrainingView]]:
+    """Return the views that a regressor learns from, and those that tell it when to stop."""
+    held = validation_names({view.photo for view in views}, recipe.training.validation_share)
+    rest = [view for view in views if view.photo not in held]
+    return rest or views, [view for view in views if view.photo in held]
+
+
+def require_subjects(views: Sequence[TrainingView]) -> None:
     if not any(view.labels().shares.any() for view in views):
         raise UsageError("Every training mask is empty, so there is nothing to learn.")
 
 
-def _tables(
+@contextmanager
+def _scored(
+    recipe: Recipe,
+    views: Sequence[TrainingView],
+    device: str,
+    on_progress: OnProgress,
+    checkpoint: Checkpoint,
+) -> Iterator[tuple[TableMaker, "Heads | None"]]:
+    """Train the recipe's heads, if any, and yield what makes the regressor's rows with them."""
+    require_subjects(views)
+    scores = SCORE_COLUMNS if recipe.token_score.enabled else ()
+    columns = chosen_columns([*views[0].columns, *scores], recipe.hierarchy.leave_out)
+    maker = TableMaker(recipe, columns, checkpoint=checkpoint)
+    if not scores:
+        yield maker, None
+        return
+    from saliency_core.training.token_head import single_threads, train_heads
+
+    report = partial(on_progress, "Training the token head")
+    heads = train_heads(views, recipe, device, report, checkpoint)
+    release_freed_memory()
+    with single_threads(_SCORING_THREADS) as pool:
+        yield replace(maker, logits=heads.unseen_logits, map=pool.map), heads
+
+
+def draw_tables(
     maker: TableMaker,
     training: Sequence[TrainingView],
     validation: Sequence[TrainingView],
-    on_progress: OnProgress,
+    on_progress: OnProgress = lambda *_: None,
 ) -> tuple[Table, Table]:
+    """Draw the regressor's rows to learn from, and to validate on."""
     budget, share = maker.recipe.training.max_rows, len(training) / len([*training, *validation])
     report = partial(on_progress, "Drawing the regressor's rows")
     tables = (

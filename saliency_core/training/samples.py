@@ -47,6 +47,12 @@ class HeadInput:
     """How much of each pixel is not ignored, likewise. None if nothing is."""
 
 
+class HeadView(Protocol):
+    """A picture that the token head can learn from."""
+
+    def for_head(self) -> HeadInput: ...
+
+
 class ViewLabels(NamedTuple):
     """What a mask says of a view. The last two are as in `HeadInput`, where there are tokens."""
 
@@ -151,8 +157,14 @@ def _labelled(
     shares = np.divide(salient, areas, out=np.zeros_like(salient), where=areas > 0)
     if (guide := arrays.get(f"{view}/guide")) is None:
         return view, ViewLabels(areas, shares)
-    counted = None if ignored is None else _coverage(~ignored, guide)
-    return view, ViewLabels(areas, shares, _coverage(mask, guide), counted)
+    return view, ViewLabels(areas, shares, *head_targets(mask, ignored, guide))
+
+
+def head_targets(
+    mask: np.ndarray, ignored: np.ndarray | None, guide: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the `target` and `known` of a `HeadInput`."""
+    return _coverage(mask, guide), None if ignored is None else _coverage(~ignored, guide)
 
 
 def _coverage(region: np.ndarray, picture: np.ndarray) -> np.ndarray:

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from saliency_core.features.head import TokenHead, restore_head
+from saliency_core.features.head import TokenHead
 from saliency_core.features.precision import fast_dtype
-from saliency_core.models.selection import name_rank
+from saliency_core.models.selection import fold_numbers
 from saliency_core.recipes.recipe import Recipe
-from saliency_core.training.augmentation import stacked
+from saliency_core.training.augmentation import CHANNELS_DROPPED, stacked
 from saliency_core.training.batches import BATCH, batches
 from saliency_core.training.checkpoint import NO_CHECKPOINT, Arrays, Checkpoint
-from saliency_core.training.samples import HeadInput, TrainingView
+from saliency_core.training.samples import HeadInput, HeadView, TrainingView
 
 _LEARNING_RATE = 3e-3
 _WARM_UP = 0.1
@@ -40,20 +40,21 @@ class Heads:
     """By the stored name of a training photo: the head that did not see it."""
     device: str
 
-    @torch.no_grad()
     def unseen_logits(self, view: TrainingView) -> np.ndarray:
         head = self.without.get(view.stored_as, self.final)
-        return _forward(head, stacked([view.for_head()]), self.device)[0].half().cpu().numpy()
+        return head_logits(head, view.for_head(), self.device)
 
 
-class _Course(NamedTuple):
+class Course(NamedTuple):
     """What one head is to learn from, and how."""
 
     name: str
     head: TokenHead
-    views: Sequence[TrainingView]
+    views: Sequence[HeadView]
     steps: int
-    rate: float
+    rate: float = _LEARNING_RATE
+    batch: int = BATCH
+    dropped: float = CHANNELS_DROPPED
 
 
 def train_heads(
@@ -65,8 +66,7 @@ def train_heads(
 ) -> Heads:
     settings, seed = recipe.token_score, recipe.training.seed
     # Even folds, in which a photo's views stay with it.
-    photos = sorted({view.photo for view in views}, key=name_rank)
-    fold_of = {photo: index % settings.folds for index, photo in enumerate(photos)}
+    fold_of = fold_numbers((view.photo for view in views), settings.folds)
     channels = len(views[0].for_head().scales)
     courses = {}
     with torch.random.fork_rng(devices=[]):
@@ -80,27 +80,16 @@ def train_heads(
             head = TokenHead(channels, settings.width, settings.depth, settings.fine_width).to(
                 device
             )
-            courses[fold] = _Course(name, head, seen, steps, _LEARNING_RATE)
-    _train(list(courses.values()), seed, device, on_progress, checkpoint)
+            courses[fold] = Course(name, head, seen, steps)
+    follow_courses(list(courses.values()), seed, device, on_progress, checkpoint)
     without = {view.stored_as: courses[fold_of[view.photo]].head for view in views}
     return Heads(courses[None].head, without, device)
 
 
-def adapt_head(
-    start: Arrays,
-    views: Sequence[TrainingView],
-    recipe: Recipe,
-    device: str,
-    on_progress: Callable[[float], None],
-    checkpoint: Checkpoint = NO_CHECKPOINT,
-) -> Arrays:
-    """Train on in small steps, then go only part of the way there from the starting weights."""
-    settings = recipe.adaptation
-    head = restore_head(start, device)
-    steps = max(settings.min_steps, settings.epochs * len(views) // BATCH)
-    course = _Course("head", head, views, steps, settings.learning_rate)
-    _train([course], recipe.training.seed, device, on_progress, checkpoint)
-    return {key: start[key] + settings.share * (x - start[key]) for key, x in head.arrays().items()}
+@torch.no_grad()
+def head_logits(head: TokenHead, sample: HeadInput, device: str) -> np.ndarray:
+    """Score one picture."""
+    return _forward(head, stacked([sample]), device)[0].half().cpu().numpy()
 
 
 @contextmanager
@@ -115,23 +104,24 @@ def single_threads(most: int) -> Iterator[ThreadPoolExecutor]:
         torch.set_num_threads(threads)
 
 
-def _train(
-    courses: list[_Course],
+def follow_courses(
+    courses: list[Course],
     seed: int,
     device: str,
     on_progress: Callable[[float], None],
     checkpoint: Checkpoint,
 ) -> None:
+    """Train each course's head in place, from where the checkpoint has it."""
     optimisers = {course.name: _optimiser(course.head) for course in courses}
     done = {
         name: _restore(head, optimisers[name], checkpoint.load(name)) for name, head, *_ in courses
     }
     total, stop = sum(course.steps for course in courses), threading.Event()
 
-    def follow(course: _Course) -> None:
-        name, head, views, steps, rate = course
+    def follow(course: Course) -> None:
+        name, head, views, steps, rate, size, dropped = course
         optimiser, saved = optimisers[name], time.monotonic()
-        with closing(batches(views, seed, range(done[name], steps))) as stream:
+        with closing(batches(views, seed, range(done[name], steps), size, dropped)) as stream:
             for batch in stream:
                 position = (done[name] + 0.5) / steps
                 share = min(position / _WARM_UP, (1 - position) / (1 - _WARM_UP))

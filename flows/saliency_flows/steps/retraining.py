@@ -9,8 +9,9 @@ from saliency_core.io import files, urls
 from saliency_core.io.documents import read_document
 from saliency_core.metrics.evidence import FEWEST_PHOTOS
 from saliency_core.models.loading import load_model
-from saliency_core.models.selection import validation_names
+from saliency_core.models.selection import MOST_CROSS_VALIDATED, validation_names
 from saliency_core.models.storage import read_model, save_model
+from saliency_core.reports.training_page import PAGE
 from saliency_flows.cluster.handle import Cluster
 from saliency_flows.console import name_some, say
 from saliency_flows.orchestration import task
@@ -18,7 +19,7 @@ from saliency_flows.steps.done import DoneSteps
 from saliency_flows.steps.experiment_settings import Experiment
 from saliency_flows.steps.fingerprints import as_listed, as_read, fingerprint
 from saliency_flows.steps.leakage import find_leaks
-from saliency_flows.steps.promotion import CURRENT, VALIDATION, promote
+from saliency_flows.steps.promotion import CURRENT, VALIDATION, keep_cross_validation, promote
 from saliency_flows.tally import Tally
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class Split:
 
     training: list[Pair]
     validation: list[Pair]
+    """Empty where the training pairs are so few that they are cross-validated."""
     content: str
     """A fingerprint of the recipe, and of the files of both."""
     is_trained: bool
@@ -70,10 +72,12 @@ def retrain(plan: Experiment, done: DoneSteps, cluster: Cluster) -> Training:
             from_model=plan.start and plan.start[0],
             recipe=plan.recipe,
             store=urls.join(plan.out, "store"),
-            validation=split.validation,
+            validation=split.validation or None,
             cluster=cluster,
             unusual_masks=True,  # the plan has checked them, each by its own setting
         )
+        for finding in summary.findings:
+            say(finding)
         training = keep_model(summary, split.content, plan, done)
     return promote_model(training, split, plan, done, cluster)
 
@@ -118,6 +122,8 @@ def check_for_leaks(plan: Experiment, done: DoneSteps, cluster: Cluster) -> Spli
     # Only now, so that how many more are held out never has a model trained again.
     while not plan.validation and len(validation) < FEWEST_PHOTOS and share < _MOST_HELD_OUT:
         pairs, validation = _hold_out(everything, share := min(share + 0.01, _MOST_HELD_OUT))
+    if not plan.validation and len(everything) <= MOST_CROSS_VALIDATED:
+        pairs, validation = everything, []
     is_trained = is_there and (done.has("train", content) or done.has("train", earlier))
     if not is_trained:
         done.begin("promote")
@@ -134,6 +140,9 @@ def keep_model(
     if not _is_whole(folder):
         files.remove(urls.join(folder, "model.json"))
         save_model(read_model(incoming, "cpu"), folder)
+    if files.exists(page := urls.join(incoming, PAGE)):  # a retried task has moved it already
+        files.write_bytes(urls.join(folder, PAGE), files.read_bytes(page))
+    keep_cross_validation(folder, summary.cross_validation)
     files.remove_tree(incoming)
     before = {name for name, _ in done.result("train").get("failures", [])}
     known = sum(name in before for name, _ in summary.failures)
@@ -141,7 +150,8 @@ def keep_model(
     done.finish(
         "train", content, model=summary.model_id, validated_on=names, failures=summary.failures
     )
-    tally = Tally(summary.photos + len(names), 0, len(summary.failures) - known, known)
+    used = summary.photos + (0 if summary.cross_validation else len(names))
+    tally = Tally(used, 0, len(summary.failures) - known, known)
     return Training(summary.model_id, summary.failures, tally)
 
 
@@ -152,7 +162,7 @@ def promote_model(
     model = training.model
     if split and not done.has("promote", model):
         names = set(done.result("train")["validated_on"])
-        validation = [pair for pair in split.validation if pair.name in names]
+        validation = [pair for pair in split.validation or split.training if pair.name in names]
         say(verdict := promote(_models(plan), model, validation, cluster=cluster))
         done.finish("promote", model, note=verdict)
     return replace(

@@ -16,6 +16,7 @@ from saliency_core.inputs.pairs import Pair, Pairing, check_pair, find_pairs, na
 from saliency_core.io import urls
 from saliency_core.io.batches import overlapped
 from saliency_core.models.selection import (
+    MOST_CROSS_VALIDATED,
     MOST_VALIDATION_PHOTOS,
     first_names,
     name_rank,
@@ -37,14 +38,21 @@ _NAMED = 5
 
 @dataclass
 class TrainingSet:
-    """Pairs for each role: `training` and `validation`. Those that fail move to `failures`."""
+    """Pairs for each role: `training` and `validation`. Those that fail move to `failures`.
+
+    A set that is cross-validated has no `validation`.
+    """
 
     roles: dict[str, list[Pair]]
     failures: list[tuple[str, str]]
 
     @classmethod
     def choose(
-        cls, pairs: list[Pair], validation: list[Pair] | None, recipe: Recipe
+        cls,
+        pairs: list[Pair],
+        validation: list[Pair] | None,
+        recipe: Recipe,
+        may_cross_validate: bool = False,
     ) -> "TrainingSet":
         """Bound and split the pairs, and name what is wrong with them before any work."""
         names = first_names((pair.name for pair in pairs), recipe.training.max_photos)
@@ -60,6 +68,8 @@ class TrainingSet:
         held_urls = {pair.image.url for pair in held_out}
         training = [pair for pair in pairs if pair.image.url not in held_urls]
         chosen = cls({"training": training, "validation": held_out}, [])
+        if may_cross_validate and validation is None and len(pairs) <= MOST_CROSS_VALIDATED:
+            chosen = cls({"training": pairs}, [])
         for role, members in list(chosen.roles.items()):
             problems = overlapped(check_pair, members, pairs[0].image.url)
             chosen._drop(
@@ -69,6 +79,13 @@ class TrainingSet:
         chosen._require_enough()
         return chosen
 
+    @property
+    def is_cross_validated(self) -> bool:
+        return "validation" not in self.roles
+
+    def by_stored_name(self) -> dict[str, Pair]:
+        return {f"{role}/{x.name}": x for role, members in self.roles.items() for x in members}
+
     def extract(
         self,
         store: urls.Location,
@@ -76,11 +93,7 @@ class TrainingSet:
         cluster: Cluster,
         other_needs: Sequence[Need] = (),
     ) -> ExtractSummary:
-        photos = [
-            pair.image._replace(name=f"{role}/{pair.name}")
-            for role, members in self.roles.items()
-            for pair in members
-        ]
+        photos = [pair.image._replace(name=name) for name, pair in self.by_stored_name().items()]
         names = {photo.name for photo in photos}
         extractor, wanted = list_photos(photos, recipe, names, cluster)
         summary = extract_wanted(wanted, store, extractor, cluster, other_needs=other_needs)
@@ -117,7 +130,9 @@ class TrainingSet:
         self.roles[role] = [pair for pair in self.roles[role] if pair.name not in problems]
 
     def _require_enough(self) -> None:
-        training, validation = len(self.roles["training"]), len(self.roles["validation"])
+        training, validation = len(self.roles["training"]), len(self.roles.get("validation", ()))
+        if self.is_cross_validated and training:
+            training, validation = training - 1, 1
         if training < _FEWEST_TRAINING_PHOTOS or not validation:
             raise UsageError(
                 f"Too few usable pairs: {validation} to validate on, and {training} left to "
