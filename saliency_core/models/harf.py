@@ -29,6 +29,9 @@ from saliency_core.recipes.recipe import CELL, BackboneSettings, Recipe
 from saliency_core.regions.scaling import resize, shrink
 from saliency_core.regions.tree import Tree
 
+_DETAIL_FOR_CONFIDENCE = 0.3
+"""A head that learned from few photos is too sure. An outline that cuts across leaves shows it."""
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -123,8 +126,13 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
     ) -> Prediction:
         settings, small = self.recipe.refinement, segmented.pixels
         logits = refinement.pixel_logits(segmented.tree, leaves, score, settings)
-        agreement = merging.agreement(deep.score, deep.looks) if deep else 1
-        confidence = refinement.confidence(logits, agreement, settings)
+        if settings.confidence_from == "leaves":
+            doubting = settings.model_copy(update={"detail": _DETAIL_FOR_CONFIDENCE})
+            blend = refinement.pixel_logits(segmented.tree, leaves, score, doubting)
+            confidence = refinement.confidence(blend, 1, settings)
+        else:
+            agreement = merging.agreement(deep.score, deep.looks) if deep else 1
+            confidence = refinement.confidence(logits, agreement, settings)
         if deep and deep.looks and deep.score is not None and pixels.size > small.size:
             # Closer looks see more than the tree does. It keeps its say, but not its outlines.
             area = merging.zoom(deep.score, deep.looks) * self.recipe.regions.pixels

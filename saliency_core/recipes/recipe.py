@@ -104,6 +104,8 @@ class RefinementSettings(Settings):
     detail: float = Field(ge=0, le=1)
     sharpness: float = Field(gt=0, le=100)
     caution: float = Field(default=1, gt=0, le=10)
+    confidence_from: Literal["looks", "leaves"] = "looks"
+    """What the head is checked against: its own second look, or the tree's leaves."""
     matte: bool = False
 
 

@@ -30,8 +30,9 @@ _TRIAL_THRIFT = 2
 """A fold only has to show how the head answers to these masks, so it takes fewer steps."""
 _FOR_A_NEW_HEAD = {
     "looks": {"second_below": 1, "second_weight": 0.8},
+    "refinement": {"confidence_from": "leaves"},
 }
-"""It was taught the second look, and finds a part of something far better with it."""
+"""It was taught the second look, which finds a part of something far better than the first."""
 
 
 @dataclass(frozen=True)

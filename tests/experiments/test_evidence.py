@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy.stats import ttest_1samp
 
-from saliency_core.metrics.evidence import Evidence
+from saliency_core.metrics.evidence import Evidence, interval_of
 from saliency_core.metrics.photo import score_photo
 from saliency_core.metrics.totals import Totals
 
@@ -39,3 +40,12 @@ def test_two_photos_are_too_few_however_large_the_gain():
     assert evidence.low > 0
     assert not evidence.is_better
     assert "too few photos" in evidence.describe("the other")
+
+
+def test_the_interval_of_a_few_photos_is_students():
+    errors = [2, 9, 4, 7, 12, 5]
+    each = [totals([error]).figures()["iou"] for error in errors]
+    expected = ttest_1samp(each, 0).confidence_interval()
+    assert interval_of(totals(errors), "iou") == pytest.approx(
+        expected, abs=0.15 * np.ptp(expected)
+    )

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from corpora import InProcess, numbered, put, rows, tar_of
 from saliency_core import load_model
 from saliency_core.errors import UsageError
+from saliency_core.inputs.pairs import find_pairs
 from saliency_core.io.lease import Lease
 from saliency_core.ledger.publishing import sealed_fingerprint
 from saliency_flows.experiment import experiment
@@ -18,6 +19,7 @@ from saliency_flows.steps import promotion
 from saliency_flows.steps.done import DoneSteps
 from saliency_flows.steps.experiment_settings import load_experiment
 from saliency_flows.steps.retraining import check_for_leaks
+from saliency_flows.steps.scoring import score_model
 from services import TESTS
 from support import copy_pairs
 
@@ -144,6 +146,32 @@ def test_an_experiment_adapts_a_model_and_again_only_when_that_changes(folder):
     (folder / "plan.toml").write_text(adapting.format("current"))
     with pytest.raises(UsageError, match="own current model"):
         run(folder)
+
+
+def test_a_small_experiment_promotes_by_cross_validation_and_then_by_new_photos(tmp_path):
+    copy_pairs("tops/train", 10, tmp_path / "train")
+    (tmp_path / "quick.toml").write_text(
+        "backbone.size = 112\nlooks.tiles = false\nadaptation = { epochs = 0, min_steps = 25 }"
+    )
+    (tmp_path / "plan.toml").write_text(
+        'out = "out"\ntrain = { dataset = "train", recipe = "quick.toml", from = "fast" }'
+    )
+    first = run(tmp_path)
+    assert "becomes current. On 10 validation photos" in first.notes[-1]
+    model = tmp_path / "out/models" / first.model_id
+    assert "By cross-validation over all 10" in (model / "training.html").read_text()
+    pairs = find_pairs(tmp_path / "train").pairs
+    assert history(tmp_path)[0]["validation_max_f"] < (
+        score_model(model, pairs, cluster=InProcess())["max_f"] - 0.01
+    )
+
+    shutil.rmtree(tmp_path / "train")
+    copy_pairs("tops/train", 21, tmp_path / "train")
+    (tmp_path / "quick.toml").write_text(
+        (tmp_path / "quick.toml").read_text().replace("min_steps = 25", "min_steps = 1, share = 1")
+    )
+    assert "does not become current. On 11 validation photos" in run(tmp_path).notes[-1]
+    assert current(tmp_path) == first.model_id
 
 
 def test_new_photos_are_set_against_earlier_ones_and_only_new_failures_fail_a_run(tmp_path):

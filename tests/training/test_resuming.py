@@ -36,7 +36,7 @@ def test_after_a_kill_the_same_command_gives_the_same_model_and_leaves_only_that
     said = saliency(*arguments, env=env).stderr
     assert "0 computed, 10 already done" in said
     assert "Going on from the checkpoint" in said
-    assert sorted(path.suffix for path in out.iterdir()) == [".json", ".safetensors"]
+    assert sorted(path.suffix for path in out.iterdir()) == [".html", ".json", ".safetensors"]
     cluster = InProcess(device="cpu")
     fresh = train(dataset, tmp_path / "fresh", recipe=recipe, unusual_masks=True, cluster=cluster)
     assert load_model(out).id == fresh.model_id

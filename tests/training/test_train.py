@@ -44,7 +44,8 @@ def test_the_command_names_bad_pairs_and_compares_with_the_shipped_model(dataset
     assert "shipped model" in after
     assert f"The model is in {tmp_path / 'model'}" in after
     counts = load_model(tmp_path / "model").trained_on
-    assert counts["training"]["photos"] + counts["validation"]["photos"] == 13
+    assert counts["training"]["photos"] == 13
+    assert "By cross-validation over all 13" in after
 
 
 def test_other_settings_and_masks_extract_nothing_again(dataset, tmp_path, monkeypatch):
@@ -107,7 +108,7 @@ def test_datasets_in_every_form_train_the_same_model_as_loose_files(tmp_path):
         model.id
         == train(loose, tmp_path / "b", recipe=recipe, store=store, cluster=cluster).model_id
     )
-    assert model.trained_on["training"]["photos"] + model.trained_on["validation"]["photos"] == 12
+    assert model.trained_on["training"]["photos"] == 12
     assert (
         load_model(tmp_path / "b").trained_on["training"]["dataset"]
         == "duts-train, duts-val, people"
@@ -138,5 +139,5 @@ def test_only_training_adds_tokens_to_a_store_that_has_them_for_some(dataset, tm
     for each, computed, photos in ((limited, 0, 10), (recipe, 6, 16)):
         summary = train(dataset, tmp_path / "model", recipe=each, **common)
         assert f": {computed} computed" in capsys.readouterr().err
-        assert summary.photos + len(summary.validation) == photos
+        assert summary.photos == photos
         assert load_model(tmp_path / "model").recipe.training == each.training
