@@ -7,14 +7,15 @@ than `train` has takes the others from `test`, which then tests with what is lef
 """
 
 import re
-import resource
 import shutil
-import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 from commands import SALIENCY
 from new_heads import iou_of
 from scipy.stats import spearmanr
@@ -32,14 +33,14 @@ def main(scratch, subject, masks, *options):
         (folder := scratch / "set" / f"{kind}s").mkdir(parents=True)
         for pair in pairs:
             shutil.copy(getattr(pair, kind).url, folder)
-    # Without --workers or a store, as a user runs it.
     command = SALIENCY, "train", scratch / "set", "--out", scratch / "model", "--device=cpu"
-    yardsticks, before = [yardstick_seconds(5)], children_seconds()
-    said = subprocess.run([*command, *options], check=True, capture_output=True, text=True).stderr
-    seconds = children_seconds() - before
-    yardstick = np.mean([*yardsticks, yardstick_seconds(5)])
+    before = yardstick_seconds(5)
+    said, seconds = run(*command, *options)
+    yardstick = (before + yardstick_seconds(5)) / 2
     print(re.search(r"Trained .*(?=\nHeld-out)", said, re.S)[0])
     print(f"{seconds:.0f} s of CPU, which is {seconds / yardstick:.0f} Y")
+    if not tests:
+        return
 
     model, ious, confidences = load_model(scratch / "model", "cpu"), [], []
     for pixels, mask in map(read_pair, tests):
@@ -49,10 +50,20 @@ def main(scratch, subject, masks, *options):
     print(f"Rank correlation of confidence with IoU: {spearmanr(confidences, ious)[0]:.2f}")
 
 
-def children_seconds():
-    """The CPU time of every process that has ended under this one, workers included."""
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def run(*command):
+    """Return what a command said, and the CPU seconds of all its processes, workers included."""
+    seconds = {}
+    with tempfile.TemporaryFile("w+") as said:
+        process = psutil.Popen(command, stderr=said)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                for each in (process, *process.children(recursive=True)):
+                    seconds[each] = sum(each.cpu_times()[:2])
+            time.sleep(0.2)
+        said.seek(0)
+        text = said.read()
+    assert process.returncode == 0, text
+    return text, sum(seconds.values())
 
 
 if __name__ == "__main__":
