@@ -220,8 +220,9 @@ def _to_hold_out(plan: Plan) -> list[str]:
     assert plan.start
     pairs = plan.chosen.roles["training"]
     if len(unseen := seen_photos.unseen_by(plan.start, pairs)) < _FEWEST_UNSEEN:
-        say("The starting model was trained on these photos, so figures on them are too high.")
         unseen = pairs
+        if plan.chosen.is_cross_validated:
+            say("The starting model was trained on these photos, so the figures will be too high.")
     return [pair.name for pair in unseen]
 
 

@@ -46,3 +46,4 @@ def test_every_command_of_the_tutorial_does_what_it_says(tmp_path):
 
     assert "Trained adapted-" in run(adapt)
     assert (tmp_path / "model/model.json").is_file()
+    assert "rocket" in (tmp_path / "model/training.html").read_text()
