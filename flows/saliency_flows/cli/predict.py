@@ -8,6 +8,7 @@ from saliency_flows.cli.options import (
     ClusterOption,
     Device,
     DeviceOption,
+    ImageColumnOption,
     WorkersOption,
     exit_if_failed,
     run_stage,
@@ -34,8 +35,12 @@ def command(
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder or URL to write to.")],
     model: Annotated[
-        str, typer.Option(metavar="NAME|PATH", help="fast, default, large, hs, or a trained model.")
-    ] = "default",
+        str | None,
+        typer.Option(
+            metavar="NAME|PATH",
+            help="fast, default, large, hs, or a trained model. By default, the one DIR last used.",
+        ),
+    ] = None,
     save: Annotated[
         list[str] | None,
         _picture(
@@ -85,7 +90,11 @@ def command(
         float, _picture("0-1", "Write no pictures where the model is less sure.")
     ] = 0,
     corrections: Annotated[
-        str | None, _picture("DIR", "Masks that take the model's place, as review lays them out.")
+        str | None,
+        _picture(
+            "DIR|FILE.json|none",
+            "Masks or COCO JSON that take the model's place. Later runs use them too, until none.",
+        ),
     ] = None,
     root: Annotated[
         str | None,
@@ -110,6 +119,7 @@ def command(
     replace: Annotated[
         bool, _rerun("--replace", text="Let this corpus take the place of another one in DIR.")
     ] = False,
+    image_column: ImageColumnOption = None,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
     device: DeviceOption = Device.auto,
@@ -146,6 +156,7 @@ def command(
         root=root,
         limit=limit,
         dry_run=dry_run,
+        image_column=image_column,
         workers=workers,
         cluster=cluster,
         device=device,
