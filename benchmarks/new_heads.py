@@ -5,6 +5,7 @@ import tempfile
 import cv2
 from in_process import InProcess
 
+from saliency_core.inputs.pairs import find_pairs
 from saliency_core.metrics.photo import score_photo
 from saliency_core.training.checkpoint import NO_CHECKPOINT
 from saliency_core.training.ways import NEW_HEAD, Ways
@@ -16,6 +17,12 @@ from saliency_flows.steps.training_set import TrainingSet
 
 def ignore(*_):
     """Takes progress, and shows none."""
+
+
+def train_and_test(subject):
+    """The pairs of a subject's two datasets, with names that differ between them."""
+    training, tests = (find_pairs(f"{subject}/{part}").pairs for part in ("train", "test"))
+    return training, [pair._replace(name=f"test/{pair.name}") for pair in tests]
 
 
 class NewHeads:

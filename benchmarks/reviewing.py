@@ -11,9 +11,8 @@ import sys
 
 import numpy as np
 import pyarrow as pa
-from new_heads import NewHeads, iou_of
+from new_heads import NewHeads, iou_of, train_and_test
 
-from saliency_core.inputs.pairs import find_pairs
 from saliency_core.reports.doubt import doubt
 from saliency_flows.steps.held_out import read_pair
 
@@ -28,7 +27,7 @@ def most_doubtful(model, pairs):
 
 
 def main(subject, start="fast", repeats="4"):
-    pairs = find_pairs([f"{subject}/train", f"{subject}/test"]).pairs
+    pairs = [pair for part in train_and_test(subject) for pair in part]
     heads, results = NewHeads(pairs, start), []
     print("IoU with 8 masks, with 12 more by review, and with 12 more at random")
     for seed in range(int(repeats)):

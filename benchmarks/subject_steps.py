@@ -10,9 +10,8 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-from new_heads import NewHeads, ignore, iou_of
+from new_heads import NewHeads, ignore, iou_of, train_and_test
 
-from saliency_core.inputs.pairs import find_pairs
 from saliency_core.models import merging
 from saliency_core.models.rows import chosen_columns
 from saliency_core.models.selection import fold_numbers
@@ -42,10 +41,10 @@ def unseen_scores(heads, pairs):
 
 
 def main(subject, start="fast"):
-    pairs = find_pairs(f"{subject}/train").pairs
+    pairs, tests = train_and_test(subject)
     heads = NewHeads(pairs, start)
     model, scores = heads.trained_on(pairs), unseen_scores(heads, pairs)
-    tests = [looked_at(model, pair) for pair in find_pairs(f"{subject}/test").pairs]
+    tests = [looked_at(model, pair) for pair in tests]
 
     def show(title, model, looks=True):
         ious = [
@@ -57,7 +56,7 @@ def main(subject, start="fast"):
     def with_regressor(*leave_out):
         columns = chosen_columns(model.columns, leave_out)
         maker = TableMaker(model.recipe, columns, lambda view: scores[view.photo])
-        photos = [view for view in heads.views if view.view == "photo"]
+        photos = [view for view in heads.views if view.view == "photo" and view.photo in scores]
         forest = boost(*draw_tables(maker, *split(photos, model.recipe)), model.recipe, ignore)
         return replace(model, columns=columns, forest=forest)
 

@@ -2,8 +2,7 @@
 
 python benchmarks/subjects.py SUBJECT MASKS OPTION...      such as: tops 24 --from fast
 
-It trains on the first MASKS pairs of SUBJECT's `train`, and tests on its `test`. A greater number
-than `train` has takes the others from `test`, which then tests with what is left.
+It trains on the first MASKS pairs of SUBJECT's `train`, and tests on its `test`.
 """
 
 import re
@@ -17,21 +16,19 @@ from pathlib import Path
 import numpy as np
 import psutil
 from commands import SALIENCY
-from new_heads import iou_of
+from new_heads import iou_of, train_and_test
 from scipy.stats import spearmanr
 from yardstick import yardstick_seconds
 
 from saliency_core import load_model
-from saliency_core.inputs.pairs import find_pairs
 from saliency_flows.steps.held_out import read_pair
 
 
 def main(scratch, subject, masks, *options):
-    training, testing = (find_pairs(f"{subject}/{part}").pairs for part in ("train", "test"))
-    pairs, tests = (training + testing)[: int(masks)], testing[max(0, int(masks) - len(training)) :]
+    pairs, tests = train_and_test(subject)
     for kind in ("image", "mask"):
         (folder := scratch / "set" / f"{kind}s").mkdir(parents=True)
-        for pair in pairs:
+        for pair in pairs[: int(masks)]:
             shutil.copy(getattr(pair, kind).url, folder)
     command = SALIENCY, "train", scratch / "set", "--out", scratch / "model", "--device=cpu"
     before = yardstick_seconds(5)
@@ -39,8 +36,6 @@ def main(scratch, subject, masks, *options):
     yardstick = (before + yardstick_seconds(5)) / 2
     print(re.search(r"Trained .*(?=\nHeld-out)", said, re.S)[0])
     print(f"{seconds:.0f} s of CPU, which is {seconds / yardstick:.0f} Y")
-    if not tests:
-        return
 
     model, ious, confidences = load_model(scratch / "model", "cpu"), [], []
     for pixels, mask in map(read_pair, tests):

@@ -66,18 +66,19 @@ def cross_fit(
     The folds' heads are those that the regressor needs anyway, so they cost nothing more.
     """
     fold_of = fold_numbers((view.photo for view in views), recipe.token_score.folds)
-    folds, models = [None, *sorted(set(fold_of.values()))], {}
+    folds, tables, models = [None, *sorted(set(fold_of.values()))], {}, {}
+    own = {fold: checkpoint.within(f"without-{fold}") for fold in folds}
     with _scored(recipe, views, device, on_progress, checkpoint) as (maker, heads):
-        for done, fold in enumerate(folds):
-            report = part_of(partial(on_progress, "Boosting"), done, len(folds))
-            own = checkpoint.within(f"without-{fold}")
+        for fold in folds:
             seen = [view for view in views if fold_of[view.photo] != fold]
-            table, held_out = draw_tables(replace(maker, checkpoint=own), *split(seen, recipe))
-            forest = boost(table, held_out, recipe, report, own)
-            unseen = next((x.stored_as for x in views if fold_of[x.photo] == fold), "")
-            head = heads.without.get(unseen, heads.final).arrays() if heads else {}
-            origin = trained_on | {"rows": len(table.rows)}
-            models[fold] = Harf(recipe, list(maker.columns), forest, head, origin)
+            tables[fold] = draw_tables(replace(maker, checkpoint=own[fold]), *split(seen, recipe))
+    for done, (fold, (table, held_out)) in enumerate(tables.items()):
+        report = part_of(partial(on_progress, "Boosting"), done, len(folds))
+        forest = boost(table, held_out, recipe, report, own[fold])
+        unseen = next((view.stored_as for view in views if fold_of[view.photo] == fold), "")
+        head = heads.without.get(unseen, heads.final).arrays() if heads else {}
+        origin = trained_on | {"rows": len(table.rows)}
+        models[fold] = Harf(recipe, list(maker.columns), forest, head, origin)
     return Fitted(models[None], {photo: models[fold] for photo, fold in fold_of.items()})
 
 
