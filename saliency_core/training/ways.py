@@ -28,7 +28,7 @@ NEW_HEAD = "new head"
 _SHARES = (0.6, 1)
 _TRIAL_THRIFT = 2
 """A fold only has to show how the head answers to these masks, so it takes fewer steps."""
-_FOR_A_NEW_HEAD = {
+_FOR_A_NEW_HEAD: dict[str, dict[str, object]] = {
     "looks": {"second_below": 1, "second_weight": 0.8},
     "refinement": {"confidence_from": "leaves"},
 }
