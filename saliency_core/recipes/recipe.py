@@ -95,7 +95,8 @@ class AdaptationSettings(Settings):
     epochs: int = Field(default=2, ge=0)
     min_steps: int = Field(default=100, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0, le=1)
-    share: float = Field(default=0.6, gt=0, le=1)
+    share: float | None = Field(default=None, gt=0, le=1)
+    """How much of the way to the new weights it goes. None leaves that to held-out photos."""
 
 
 class RefinementSettings(Settings):
@@ -103,6 +104,8 @@ class RefinementSettings(Settings):
     detail: float = Field(ge=0, le=1)
     sharpness: float = Field(gt=0, le=100)
     caution: float = Field(default=1, gt=0, le=10)
+    confidence_from: Literal["looks", "leaves"] = "looks"
+    """What the head is checked against: its own second look, or the tree's leaves."""
     matte: bool = False
 
 
