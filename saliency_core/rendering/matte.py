@@ -23,6 +23,10 @@ _MOST_GROWTH = 2.3
 """Of a picture's side, from one pass to the next."""
 _MOST_DOUBT = 5
 """How far a map may differ from its mask, in pixels for each pixel of the outline."""
+_LAST_SLOPE = 1.15
+"""The finished matte is made this much steeper, which clears the haze that the refiner leaves."""
+_LINKED = 64
+"""The least alpha of a pixel that links a strand to the subject."""
 _SURE = 16
 """An alpha within this of 0 or 255 is no reason to look at a place."""
 
@@ -49,13 +53,11 @@ def matte_of(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
     clues = ColourClues(small, alpha)
     _refine(small, alpha, clues, _FIRST, is_map=True)
     _refine(small, alpha, clues, _SECOND)
-    # Specks that touch no subject go, and so do faint spots inside it.
-    alpha = _attached(alpha, levels)
-    alpha = ~_attached(~alpha, ~alpha)
+    alpha = ~_attached(~alpha, ~alpha)  # Faint spots inside the subject go.
     for size in later:
         alpha = cv2.resize(alpha, size[::-1], interpolation=cv2.INTER_CUBIC)
         _refine(_at(pixels, size), alpha, clues, _LATER)
-    return alpha
+    return cv2.addWeighted(alpha, _LAST_SLOPE, alpha, 0, 127.5 * (1 - _LAST_SLOPE), dst=alpha)
 
 
 def _sizes(height: int, width: int) -> list[tuple[int, int]]:
@@ -87,6 +89,7 @@ def _refine(
     """In place: the cells near the outline, then those that a strand or a gap led to, and so on."""
     followed = _outline_cells(alpha)
     wanted, done = _around(followed, tiling.reach), np.zeros_like(followed)
+    start = None if tiling is _LATER else alpha.copy()
     while True:
         is_refined = not is_map or bool(done.any())
         boxes = list(_tiles(wanted, tiling.side))
@@ -95,6 +98,8 @@ def _refine(
             cv2.threshold(alpha, 127, 255, cv2.THRESH_BINARY, dst=alpha)
         for box, matte in zip(boxes, mattes, strict=True):
             _blend(alpha, box, matte)
+        if start is not None:  # Far from any subject, the refiner may take grass for hair.
+            alpha[:] = _attached(alpha, start)
         done |= wanted
         reached = _outline_cells(alpha) & ~followed
         followed |= reached
@@ -162,8 +167,9 @@ def _tiles(cells: np.ndarray, side: int) -> Iterator[Box]:
 
 
 def _attached(alpha: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Keep only the connected parts of `alpha` in which `levels` passes one half."""
-    count, parts = cv2.connectedComponents((alpha > 0).view(np.uint8))
+    """Keep the parts of `alpha` that are linked to where `levels` passes half, and their fringe."""
+    count, parts = cv2.connectedComponents((alpha >= _LINKED).view(np.uint8))
     is_kept = np.zeros(count, bool)
-    is_kept[parts[binarise(levels) > 0]] = True
-    return alpha * is_kept[parts]
+    is_kept[parts[levels > 127]] = True
+    is_kept[0] = False
+    return alpha * _around(is_kept[parts], 4)
