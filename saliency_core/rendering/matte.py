@@ -23,6 +23,8 @@ _MOST_GROWTH = 2.3
 """Of a picture's side, from one pass to the next."""
 _MOST_DOUBT = 5
 """How far a map may differ from its mask, in pixels for each pixel of the outline."""
+_ENLARGED_SLOPE = 1.3
+"""Enlarging blurs an edge, and this much steepening gives a part of that back."""
 _LAST_SLOPE = 1.15
 """The finished matte is made this much steeper, which clears the haze that the refiner leaves."""
 _LINKED = 64
@@ -56,8 +58,14 @@ def matte_of(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
     alpha = ~_attached(~alpha, ~alpha)  # Faint spots inside the subject go.
     for size in later:
         alpha = cv2.resize(alpha, size[::-1], interpolation=cv2.INTER_CUBIC)
+        _steepen(alpha, _ENLARGED_SLOPE)
         _refine(_at(pixels, size), alpha, clues, _LATER)
-    return cv2.addWeighted(alpha, _LAST_SLOPE, alpha, 0, 127.5 * (1 - _LAST_SLOPE), dst=alpha)
+    return _steepen(alpha, _LAST_SLOPE)
+
+
+def _steepen(alpha: np.ndarray, slope: float) -> np.ndarray:
+    """In place, about one half."""
+    return cv2.addWeighted(alpha, slope, alpha, 0, 127.5 * (1 - slope), dst=alpha)
 
 
 def _sizes(height: int, width: int) -> list[tuple[int, int]]:
@@ -77,7 +85,7 @@ def _decided(levels: np.ndarray) -> np.ndarray:
     mask = binarise(levels)
     outline = cv2.countNonZero(cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3)))) / 2
     for slope in 1, 1.4, 2, 3, 5, 10, 255:
-        steeper = cv2.addWeighted(levels, slope, levels, 0, 127.5 * (1 - slope))
+        steeper = _steepen(levels.copy(), slope)
         if cv2.norm(steeper, mask, cv2.NORM_L1) / 255 <= _MOST_DOUBT * outline:
             break
     return steeper
