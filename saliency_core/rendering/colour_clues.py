@@ -42,7 +42,8 @@ class ColourClues:
         """
         half = resize(tile, len(ys) // 2, len(xs) // 2)
         clues = np.full((*half.shape[:2], 5), 255 * is_refined, np.uint8)
-        _look_up(self._table, half, *(x[::2].astype(np.float32) for x in (ys, xs)), clues)
+        ys, xs = (x[::2].astype(np.float32) for x in (ys, xs))
+        _look_up(self._table, half, ys, xs, clues)
         return clues
 
 
