@@ -176,8 +176,8 @@ def _tiles(cells: np.ndarray, side: int) -> Iterator[Box]:
 
 def _attached(alpha: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Keep the parts of `alpha` that are linked to where `levels` passes half, and their fringe."""
-    parts: np.ndarray
-    count, parts = cv2.connectedComponents((alpha >= _LINKED).view(np.uint8))
+    count, labels = cv2.connectedComponents((alpha >= _LINKED).view(np.uint8))
+    parts = labels.astype(np.int32, copy=False)
     is_kept = np.zeros(count, bool)
     is_kept[parts[levels > 127]] = True
     is_kept[0] = False
