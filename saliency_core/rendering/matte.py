@@ -24,7 +24,7 @@ _MOST_GROWTH = 2.3
 _MOST_DOUBT = 5
 """How far a map may differ from its mask, in pixels for each pixel of the outline."""
 _MOST_SOFT = 0.4
-"""With more of a picture partly transparent, the refiner found no edge, and the mask serves."""
+"""With more of a picture partly transparent, the refiner starts again, from the mask."""
 _ENLARGED_SLOPE = 1.3
 """Enlarging blurs an edge, and this much steepening gives a part of that back."""
 _LAST_SLOPE = 1.15
@@ -53,13 +53,13 @@ def matte_of(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
     small, levels = _at(pixels, first), _at(saliency, first)
     if not binarise(levels).any():  # A subject of a few pixels has no edge to refine.
         return binarise(saliency)
-    alpha = _decided(levels)
-    clues = ColourClues(small, alpha)
-    _refine(small, alpha, clues, _FIRST, is_map=True)
-    _refine(small, alpha, clues, _SECOND)
+    for alpha in _decided(levels), binarise(levels):
+        clues = ColourClues(small, alpha)
+        _refine(small, alpha, clues, _FIRST, is_map=True)
+        _refine(small, alpha, clues, _SECOND)
+        if ((alpha > _SURE) & (alpha < 255 - _SURE)).mean() <= _MOST_SOFT:
+            break
     alpha = ~_attached(~alpha, ~alpha)  # Faint spots inside the subject go.
-    if ((alpha > _SURE) & (alpha < 255 - _SURE)).mean() > _MOST_SOFT:
-        alpha = binarise(levels)
     for size in later:
         alpha = cv2.resize(alpha, size[::-1], interpolation=cv2.INTER_CUBIC)
         _steepen(alpha, _ENLARGED_SLOPE)
