@@ -23,6 +23,14 @@ _MOST_GROWTH = 2.3
 """Of a picture's side, from one pass to the next."""
 _MOST_DOUBT = 5
 """How far a map may differ from its mask, in pixels for each pixel of the outline."""
+_MOST_SOFT = 0.4
+"""With more of a picture partly transparent, the refiner starts again, from the mask."""
+_ENLARGED_SLOPE = 1.3
+"""Enlarging blurs an edge, and this much steepening gives a part of that back."""
+_LAST_SLOPE = 1.15
+"""The finished matte is made this much steeper, which clears the haze that the refiner leaves."""
+_LINKED = 64
+"""The least alpha of a pixel that links a strand to the subject."""
 _SURE = 16
 """An alpha within this of 0 or 255 is no reason to look at a place."""
 
@@ -45,17 +53,23 @@ def matte_of(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
     small, levels = _at(pixels, first), _at(saliency, first)
     if not binarise(levels).any():  # A subject of a few pixels has no edge to refine.
         return binarise(saliency)
-    alpha = _decided(levels)
-    clues = ColourClues(small, alpha)
-    _refine(small, alpha, clues, _FIRST, is_map=True)
-    _refine(small, alpha, clues, _SECOND)
-    # Specks that touch no subject go, and so do faint spots inside it.
-    alpha = _attached(alpha, levels)
-    alpha = ~_attached(~alpha, ~alpha)
+    for alpha in _decided(levels), binarise(levels):
+        clues = ColourClues(small, alpha)
+        _refine(small, alpha, clues, _FIRST, is_map=True)
+        _refine(small, alpha, clues, _SECOND)
+        if ((alpha > _SURE) & (alpha < 255 - _SURE)).mean() <= _MOST_SOFT:
+            break
+    alpha = ~_attached(~alpha, ~alpha)  # Faint spots inside the subject go.
     for size in later:
         alpha = cv2.resize(alpha, size[::-1], interpolation=cv2.INTER_CUBIC)
+        _steepen(alpha, _ENLARGED_SLOPE)
         _refine(_at(pixels, size), alpha, clues, _LATER)
-    return alpha
+    return _steepen(alpha, _LAST_SLOPE)
+
+
+def _steepen(alpha: np.ndarray, slope: float) -> np.ndarray:
+    """In place, about one half."""
+    return cv2.addWeighted(alpha, slope, alpha, 0, 127.5 * (1 - slope), dst=alpha)
 
 
 def _sizes(height: int, width: int) -> list[tuple[int, int]]:
@@ -75,7 +89,7 @@ def _decided(levels: np.ndarray) -> np.ndarray:
     mask = binarise(levels)
     outline = cv2.countNonZero(cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3)))) / 2
     for slope in 1, 1.4, 2, 3, 5, 10, 255:
-        steeper = cv2.addWeighted(levels, slope, levels, 0, 127.5 * (1 - slope))
+        steeper = _steepen(levels.copy(), slope)
         if cv2.norm(steeper, mask, cv2.NORM_L1) / 255 <= _MOST_DOUBT * outline:
             break
     return steeper
@@ -87,6 +101,7 @@ def _refine(
     """In place: the cells near the outline, then those that a strand or a gap led to, and so on."""
     followed = _outline_cells(alpha)
     wanted, done = _around(followed, tiling.reach), np.zeros_like(followed)
+    start = None if tiling is _LATER else alpha.copy()
     while True:
         is_refined = not is_map or bool(done.any())
         boxes = list(_tiles(wanted, tiling.side))
@@ -95,6 +110,8 @@ def _refine(
             cv2.threshold(alpha, 127, 255, cv2.THRESH_BINARY, dst=alpha)
         for box, matte in zip(boxes, mattes, strict=True):
             _blend(alpha, box, matte)
+        if start is not None:  # Far from any subject, the refiner may take grass for hair.
+            alpha[:] = _attached(alpha, start)
         done |= wanted
         reached = _outline_cells(alpha) & ~followed
         followed |= reached
@@ -162,8 +179,10 @@ def _tiles(cells: np.ndarray, side: int) -> Iterator[Box]:
 
 
 def _attached(alpha: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Keep only the connected parts of `alpha` in which `levels` passes one half."""
-    count, parts = cv2.connectedComponents((alpha > 0).view(np.uint8))
+    """Keep the parts of `alpha` that are linked to where `levels` passes half, and their fringe."""
+    count, labels = cv2.connectedComponents((alpha >= _LINKED).view(np.uint8))
+    parts = labels.astype(np.int32, copy=False)
     is_kept = np.zeros(count, bool)
-    is_kept[parts[binarise(levels) > 0]] = True
-    return alpha * is_kept[parts]
+    is_kept[parts[levels > 127]] = True
+    is_kept[0] = False
+    return alpha * _around(is_kept[parts], 4)
