@@ -72,6 +72,7 @@ def train(
     foreground: MaskValues = None,
     ignore: MaskValues = None,
     unusual_masks: bool = False,
+    image_column: str | None = None,
     cluster: Compute = HERE,
 ) -> TrainSummary:
     """Train a model on photos with masks, or adapt one to them.
@@ -87,11 +88,12 @@ def train(
         foreground: The values that mark the object in a mask.
         ignore: The values of pixels that count neither way.
         unusual_masks: Train on masks that look swapped, full or inverted.
+        image_column: The column of photos in Parquet files, such as data.image.
     """
     if store is None and cluster.address:
         raise UsageError("With --cluster, give a --store that the workers can reach.")
     labels = Labels.parse(foreground, ignore)
-    plan = choose_pairs(dataset, validation, out, from_model, recipe, labels, unusual_masks)
+    plan = choose_pairs(dataset, validation, out, from_model, recipe, labels, unusual_masks, image_column)
     with unfinished_folder(out) as unfinished:
         features = extract_features(plan, store, unfinished, cluster)
         # Now, while the workers are up, and before saving may replace the starting model.
@@ -109,14 +111,15 @@ def choose_pairs(
     recipe: Recipe | urls.Location,
     labels: Labels,
     unusual_masks: bool,
+    image_column: str | None,
 ) -> Plan:
     """Refuse what is wrong before any work."""
     start = None if from_model is None else starting_model(from_model)
     recipe = recipe_for(recipe, start)
     check_destination(out)
     check_writable(out)
-    pairs = pairs_of(dataset, labels)
-    given = None if validation is None else pairs_of(validation, labels)
+    pairs = pairs_of(dataset, labels, image_column)
+    given = None if validation is None else pairs_of(validation, labels, image_column)
     if not unusual_masks:
         for doubt in check_masks(pairs) + check_masks(given or []):
             say(doubt)

@@ -21,7 +21,7 @@ from saliency_core.features.messages import (
 )
 from saliency_core.features.pooling import distances, node_means
 from saliency_core.features.precision import precision_name
-from saliency_core.features.runtime import Array, Head, OnnxRuntime, OutOfMemory, Runtime
+from saliency_core.features.runtime import Array, Head, OnnxRuntime, Runtime, in_batches
 from saliency_core.recipes.recipe import BackboneSettings
 
 T = TypeVar("T")
@@ -107,18 +107,7 @@ class DeepStep:
         return xp.asarray((tokens / scales[:, None, None]).round(), dtype=xp.int8), scales
 
     def _in_batches(self, step: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
-        # Memory that another program took may be free again by the next call.
-        results: list[R] = []
-        size = self.batch_size
-        while batch := items[len(results) : len(results) + size]:
-            try:
-                with self.runtime.running():
-                    results += step(batch)
-            except OutOfMemory as error:
-                if len(batch) == 1:
-                    raise DeviceLost("The GPU has too little free memory for one photo.") from error
-                size = len(batch) // 2
-        return results
+        return in_batches(self.runtime, self.batch_size, step, items)
 
     def _sent(self, pictures: Sequence[np.ndarray]) -> Array:
         return self.runtime.send(np.stack(pictures))

@@ -24,6 +24,7 @@ from torch.overrides import TorchFunctionMode
 from saliency_core.errors import UsageError
 from saliency_core.features.graphs import NO_GRAPH, Order, Session
 from saliency_core.features.requests import SCORES_PER_CELL
+from saliency_core.features.sessions import runtime
 from saliency_core.recipes.recipe import BackboneSettings
 from saliency_core.regions.scaling import resize
 
@@ -35,6 +36,16 @@ _MOST_ERROR, _MOST_INT8_ERROR = 1e-3, 0.25
 """Of the tokens' norm. A backbone that 8 bits change by more is kept in float32."""
 _EVEN_TOKENS = "vit_small_patch14_dinov2.lvd142m"
 """The one backbone that is known to lose nothing when all its tokens share a scale."""
+_REFUSALS = (
+    torch.onnx.OnnxExporterError,
+    *(AssertionError, AttributeError, LookupError, NotImplementedError, TypeError, ValueError),
+    *(
+        getattr(runtime().capi.onnxruntime_pybind11_state, name)
+        for name in ("InvalidArgument", "InvalidGraph", "NotImplemented")
+    ),
+)
+"""What a network's own code causes every time. The verdict is cached, so any other error, such as a
+lack of memory, must stop the export instead."""
 
 
 def export(order: Order) -> bytes:
@@ -57,7 +68,7 @@ def _backbone_graph(backbone: dict[str, Any], int8: bool) -> bytes:
         expected = torch.cat(module(torch.from_numpy(other)), dim=-1).numpy()
     in_int8 = _int8_linear if settings.name == _EVEN_TOKENS else _int8_linear_by_token
     for linear in (in_int8, None) if int8 else (None,):
-        with suppress(Exception):  # The exporter and ONNX Runtime refuse in many ways.
+        with suppress(*_REFUSALS):
             with _Fusing(linear):
                 graph = _traced(module, {"photos": torch.from_numpy(photo)})
             found = np.concatenate(Session(graph)(other), axis=-1)

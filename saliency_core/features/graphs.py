@@ -18,6 +18,7 @@ import numpy as np
 from saliency_core.caches import graph_folder
 from saliency_core.errors import SaliencyError, UsageError
 from saliency_core.features.precision import float32_is_asked_for
+from saliency_core.features.sessions import open_session, runtime
 from saliency_core.features.weights import WEIGHTS_VARIABLE, pinned
 from saliency_core.io import files, urls
 from saliency_core.io.digests import digest_of
@@ -30,7 +31,7 @@ Order = dict[str, Any]
 NO_GRAPH = b"none"
 """Stands for a backbone that cannot be exported faithfully. PyTorch runs it."""
 
-_VERSION = 3
+_VERSION = 4
 """Changes whenever the same order would give another graph."""
 _FETCHED = "graphs"
 _whole: set[Path] = set()
@@ -43,23 +44,10 @@ class Session:
     def __init__(
         self, graph: bytes, weights: Mapping[str, np.ndarray] | None = None, threads: int = 0
     ) -> None:
-        # ONNX Runtime reports usage to its makers unless this is set before its import.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        options.intra_op_num_threads = threads or _threads()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.enable_mem_pattern = False  # it would set a second block of memory aside
-        if weights:
-            values = map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values())
-            self._weights = list(values)  # the session does not keep them alive
-            options.add_external_initializers(list(weights), self._weights)
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        # It keeps the graph's bytes only to fall back to another provider.
-        self._session.disable_fallback()
-        self._session._model_bytes = None
+        # The session does not keep its weights alive.
+        as_value = runtime().OrtValue.ortvalue_from_numpy
+        self._weights = {name: as_value(array) for name, array in (weights or {}).items()}
+        self._session = open_session(graph, threads, weights=self._weights)
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def __call__(self, *batches: np.ndarray) -> list[np.ndarray]:
@@ -176,13 +164,3 @@ def _exported(orders: Sequence[Order]) -> list[bytes]:
     if done.returncode == 2:
         raise UsageError(cause)
     raise SaliencyError(f"Cannot convert the network for the CPU: {cause}")
-
-
-def _threads() -> int:
-    """Left to itself, ONNX Runtime ignores this variable and any limit on cores."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdigit():
-        return int(asked)
-    import cv2
-
-    return cv2.getNumberOfCPUs()

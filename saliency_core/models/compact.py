@@ -27,18 +27,8 @@ class CompactMap:
     """Whether it is the alpha of its cut-outs as it is."""
 
     @classmethod
-    def of(
-        cls,
-        probability: np.ndarray,
-        guided: bool,
-        sharpness: float = 1,
-        area: int = 0,
-        matte: bool = False,
-    ) -> Self:
-        """Round a map to its levels. A busy map takes more bytes, and never fewer levels.
-
-        `area` and `matte` have no effect.
-        """
+    def of(cls, probability: np.ndarray, guided: bool, sharpness: float = 1) -> Self:
+        """Round a map to its levels. A busy map takes more bytes, and never fewer levels."""
         steps = _STEPS_IF_SHARPENED if sharpness >= 2 else 255
         return cls(np.rint(probability * steps).astype(np.uint8), steps, guided, sharpness)
 

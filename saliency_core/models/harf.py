@@ -141,13 +141,7 @@ class Harf(Model[Segmented, DeepRequest, DeepDistances]):
             finer = merging.merged(deep.score, deep.looks, small.shape, looks.second_weight)
             logits = finer + refinement.blurred(logits - score, finer.shape)
         probability = refinement.sigmoid(logits)
-        compact = CompactMap.of(
-            probability,
-            settings.guided,
-            settings.sharpness,
-            segmented.tree.leaves.size,
-            settings.matte,
-        )
+        compact = CompactMap.of(probability, settings.guided, settings.sharpness)
         return Prediction(compact.enlarged(pixels, small), confidence, compact)
 
     def trace(self, pixels: np.ndarray, companion: bytes | None = None) -> Trace:

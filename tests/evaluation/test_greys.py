@@ -15,7 +15,7 @@ from saliency_core.inputs.labels import Labels
 from saliency_core.inputs.masks import decode_labelled
 from saliency_core.inputs.members import read_picture
 from saliency_core.inputs.pairs import find_pairs
-from services import saliency
+from services import TESTS, saliency
 from support import shared
 
 evaluate = import_module("saliency_flows.evaluate").evaluate
@@ -116,3 +116,11 @@ def test_an_experiment_is_advised_its_own_keys(tmp_path, prefect_url):
     said = saliency("run", "e.toml", cwd=tmp_path, env=env, status=2).stderr
     assert "give foreground 129-255" in said
     assert "--" not in said
+
+
+def test_training_says_and_stores_how_it_read_the_greys(tmp_path):
+    options = "--recipe", TESTS / "tiny.toml", "--out", "model", "--no-compare"
+    said = saliency("train", dataset(tmp_path / "set", GRADED * 2), *options, cwd=tmp_path).stderr
+    assert "Masks with grey areas, for training: 8. Only what is above 128" in said
+    trained_on = json.loads((tmp_path / "model/model.json").read_text())["trained_on"]
+    assert trained_on["training"]["greys_read_as"] == {"threshold": 8}

@@ -149,3 +149,20 @@ from saliency_core.features.device import resolve_device
 ctypes.CDLL, pathlib.Path.exists = lambda name: open("/no/" + name), lambda _: False
 print(resolve_device("auto"), "torch" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "cpu False\n"
+
+
+@pytest.mark.parametrize(
+    ("error", "is_lasting"),
+    [(MemoryError(), False), (RuntimeError("can't allocate memory"), False), (TypeError(), True)],
+)
+def test_only_a_lasting_refusal_becomes_a_verdict(monkeypatch, error, is_lasting):
+    def refuse(*_):
+        raise error
+
+    monkeypatch.setattr(export, "_traced", refuse)
+    (order,) = graphs.backbone_orders(load_recipe(TESTS / "tiny.toml").backbone)
+    if is_lasting:
+        assert export.export(order) == graphs.NO_GRAPH
+    else:
+        with pytest.raises(type(error)):
+            export.export(order)

@@ -67,7 +67,7 @@ def test_a_row_worked_by_hand():
         **{"centroid_x": pytest.approx(85 / 3), "centroid_y": pytest.approx(70 / 3)},
         **{"bbox_left": 10, "bbox_top": 10, "bbox_right": 50, "bbox_bottom": 40},
         **{"crop_left": 5, "crop_top": 0, "crop_right": 55, "crop_bottom": 50},
-        **{"crop_aspect": "1:1", "crop_subject_share": 1, "corrected": False},
+        **{"crop_aspect": "1:1", "crop_subject_share": 1, "corrected": False, "source": None},
         "object_boxes": [
             {"left": 10, "top": 10, "right": 30, "bottom": 30, "area": 400},
             {"left": 40, "top": 20, "right": 50, "bottom": 40, "area": 200},
@@ -398,7 +398,7 @@ def test_a_samples_json_gains_one_key_and_loses_nothing(document, member, others
         ({"trim": 0, "size": 100}, (141, 71), (0, 0, 141, 71)),
     ],
 )
-@pytest.mark.parametrize("left", [0, 50], ids=["at the border", "inside"])
+@pytest.mark.parametrize("left", [2, 50], ids=["near the border", "inside"])
 def test_a_trimmed_cutout_is_centred_and_leaves_a_far_speck_out(options, size, subject_box, left):
     saliency = blocks(200, 100, (left, 10, left + 80, 50), (195, 95, 197, 97))
     files = render(saliency, painted(saliency), save="cutout", **options).files

@@ -10,6 +10,8 @@ from saliency_flows.cli.options import (
     DeviceOption,
     ForegroundOption,
     IgnoreOption,
+    ImageColumnOption,
+    MaskSuffixOption,
     UnusualMasksOption,
     WorkersOption,
     exit_if_failed,
@@ -44,9 +46,8 @@ def command(
     masks: Annotated[
         str | None, typer.Option(metavar="DIR", help="The masks that go with --images.")
     ] = None,
-    mask_suffix: Annotated[
-        str, typer.Option(metavar="TEXT", help="What a mask's name adds, such as _mask.")
-    ] = "",
+    mask_suffix: MaskSuffixOption = "",
+    image_column: ImageColumnOption = None,
     compare: Annotated[
         bool, typer.Option(help="Score the starting or the shipped model on the same photos too.")
     ] = True,
@@ -64,12 +65,12 @@ def command(
 
     summary = run_stage(
         train,
-        find_pairs(datasets, images=images, masks=masks, mask_suffix=mask_suffix),
+        find_pairs(datasets, images=images, masks=masks, mask_suffix=mask_suffix, image_column=image_column),
         out,
         from_model=from_model,
         recipe=recipe,
         store=store,
-        validation=find_pairs(val, mask_suffix=mask_suffix) if val else None,
+        validation=find_pairs(val, mask_suffix=mask_suffix, image_column=image_column) if val else None,
         compare=compare,
         foreground=foreground,
         ignore=ignore,

@@ -15,7 +15,7 @@ _LEAST_DETAIL = 0.6
 def starting_model(model: urls.Location) -> Harf:
     start = load_model(model, "cpu")
     if not isinstance(start, Harf):
-        raise UsageError(f"{urls.display(model)} has learned nothing, so it cannot be adapted.")
+        raise UsageError(f"{urls.display(model)} cannot be adapted, since `train` did not make it.")
     return start
 
 

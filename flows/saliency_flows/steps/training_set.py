@@ -2,15 +2,16 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from saliency_core.errors import Forbidden, MissingFile, PictureError, UsageError
 from saliency_core.feature_store.catalogue import FeatureStore
 from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.labels import Labels
-from saliency_core.inputs.masks import decode_labelled
+from saliency_core.inputs.masks import READINGS, decode_labelled
 from saliency_core.inputs.members import file_of, read_picture
 from saliency_core.inputs.pairs import Pair, Pairing, check_pair, find_pairs, name_of
 from saliency_core.io import urls
@@ -45,6 +46,8 @@ class TrainingSet:
 
     roles: dict[str, list[Pair]]
     failures: list[tuple[str, str]]
+    greys: dict[str, Counter[str]] = field(default_factory=dict, kw_only=True)
+    """For each role, how many masks with grey areas were read in which way."""
 
     @classmethod
     def choose(
@@ -108,12 +111,15 @@ class TrainingSet:
     def samples(self, role: str, features: FeatureStore) -> list[TrainingView]:
         problems, labeller = {}, Labeller(features)
 
+        read_as: list[str] = []
+
         def read(pair: Pair) -> list[TrainingView]:
             try:
                 mask = decode_labelled(read_picture(pair.mask.url), pair.labels)
             except (PictureError, MissingFile, Forbidden) as error:
                 problems[pair.name] = f"Bad mask: {error}"
                 return []
+            read_as.extend(filter(None, [mask.greys_read_as]))
             return labeller.views(pair.name, f"{role}/{pair.name}", mask.foreground, mask.ignored)
 
         members, samples = self.roles[role], []
@@ -121,6 +127,9 @@ class TrainingSet:
             for done, views in enumerate(overlapped(read, members, members[0].mask.url), 1):
                 samples += views
                 show(done)
+        self.greys[role] = Counter(read_as)
+        for way, count in self.greys[role].items():
+            say(f"Masks with grey areas, for {role}: {count:,}. {READINGS[way]}")
         self._drop(role, problems)
         self._require_enough()
         return samples
@@ -140,16 +149,15 @@ class TrainingSet:
             )
 
 
-def pairs_of(dataset: Dataset, labels: Labels) -> list[Pair]:
+def pairs_of(dataset: Dataset, labels: Labels, image_column: str | None = None) -> list[Pair]:
     if isinstance(dataset, Pairing):
         _name("Photos without a mask", dataset.without_mask)
         _name("Masks without a photo", dataset.without_image)
         return dataset.labelled(labels).pairs
-    if isinstance(dataset, str | os.PathLike):
-        return pairs_of(find_pairs(dataset), labels)
-    given: list[Any] = list(dataset)
-    are_pairs = given and isinstance(given[0], Pair)
-    return pairs_of(Pairing(given, [], []) if are_pairs else find_pairs(given), labels)
+    given: list[Any] = [dataset] if isinstance(dataset, str | os.PathLike) else list(dataset)
+    if given and isinstance(given[0], Pair):
+        return pairs_of(Pairing(given, [], []), labels)
+    return pairs_of(find_pairs(given, image_column=image_column), labels)
 
 
 def provenance(chosen: TrainingSet) -> dict[str, Any]:
@@ -163,6 +171,8 @@ def provenance(chosen: TrainingSet) -> dict[str, Any]:
             "photos": len(pairs),
             "names_sha256": hashlib.sha256(names).hexdigest(),
         }
+        if greys := chosen.greys.get(role):
+            described[role]["greys_read_as"] = dict(sorted(greys.items()))
     return described
 
 
