@@ -93,7 +93,9 @@ def train(
     if store is None and cluster.address:
         raise UsageError("With --cluster, give a --store that the workers can reach.")
     labels = Labels.parse(foreground, ignore)
-    plan = choose_pairs(dataset, validation, out, from_model, recipe, labels, unusual_masks, image_column)
+    plan = choose_pairs(
+        dataset, validation, out, from_model, recipe, labels, unusual_masks, image_column
+    )
     with unfinished_folder(out) as unfinished:
         features = extract_features(plan, store, unfinished, cluster)
         # Now, while the workers are up, and before saving may replace the starting model.

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from saliency_core.errors import DeviceLost
 from saliency_core.features.graphs import NO_GRAPH, backbone_orders, graph_of
 from saliency_core.features.looks import look_inputs
 from saliency_core.features.messages import (

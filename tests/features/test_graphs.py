@@ -160,7 +160,7 @@ def test_only_a_lasting_refusal_becomes_a_verdict(monkeypatch, error, is_lasting
         raise error
 
     monkeypatch.setattr(export, "_traced", refuse)
-    (order,) = graphs.backbone_orders(load_recipe(TESTS / "tiny.toml").backbone)
+    (order,) = graphs.backbone_orders(BACKBONE)
     if is_lasting:
         assert export.export(order) == graphs.NO_GRAPH
     else:

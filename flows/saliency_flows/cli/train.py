@@ -65,12 +65,16 @@ def command(
 
     summary = run_stage(
         train,
-        find_pairs(datasets, images=images, masks=masks, mask_suffix=mask_suffix, image_column=image_column),
+        find_pairs(
+            datasets, images=images, masks=masks, mask_suffix=mask_suffix, image_column=image_column
+        ),
         out,
         from_model=from_model,
         recipe=recipe,
         store=store,
-        validation=find_pairs(val, mask_suffix=mask_suffix, image_column=image_column) if val else None,
+        validation=find_pairs(val, mask_suffix=mask_suffix, image_column=image_column)
+        if val
+        else None,
         compare=compare,
         foreground=foreground,
         ignore=ignore,

@@ -176,7 +176,7 @@ class Cluster:
         device: str,
     ) -> tuple[str, Iterator[tuple[Routed, Result]]]:
         """Where the job runs, in words, and its shards with their results."""
-        if not self.address and job.uses_backbone:
+        if not self.address:
             job.get_ready("cpu" if device == "cpu" else self._device_for(job))
         if self._is_tiny(job, total) and not isolate:
             work = Work(self._device_for(job))

@@ -85,7 +85,7 @@ class ModelJob(PhotoJob[Shard, Result, Item, Kept, Outcome]):
             require_network(model.recipe.backbone, model.graph_orders())
 
     def get_ready(self, device: str) -> None:
-        if model := self._harf():
+        if self.uses_backbone and (model := self._harf()):
             from saliency_flows.tasks.first_run import get_ready
 
             rehearse = partial(model.rehearse, trial_picture())

@@ -99,6 +99,13 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
             super().check()
         require_visible(*self.examples)
 
+    def get_ready(self, device: str) -> None:
+        super().get_ready(device)
+        if "cutout" in self.options.save:
+            from saliency_flows.tasks.first_run import get_refiner_ready
+
+            get_refiner_ready()
+
     def warm_up(self, device: str) -> None:
         if self.needs_model:
             super().warm_up(device)
