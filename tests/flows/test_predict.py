@@ -379,7 +379,7 @@ def test_wrong_usage_leaves_no_folder(run, corpus, out):
     for arguments, message in [
         ({"images": corpus / "nothing"}, "no file or folder"),
         ({"model": "nothing"}, "no model"),
-        ({"min_confidence": 0.5}, "hs gives no confidence"),
+        ({"min_confidence": 0.5}, r"hs-\w+ gives no confidence"),
         ({"on_model_change": "maybe"}, "refuse, keep or redo"),
         ({"out": corpus / "000.jpg"}, "is a file"),
     ]:
