@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from multiprocessing import Process
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -43,8 +44,8 @@ def costs(folder, photos, model="default"):
         )
 
 
-def memory(folder, count):
-    """The driver's peak. Workers are simulated: every photo gets the labels of the first."""
+def fill(folder, count):
+    """Write an output folder with one photo's record, under so many names."""
     Image.fromarray(data.astronaut()).reduce(2).save(photo := folder / "a.jpg")
     predict(photo, out := folder / "out", model="hs", options={"save": "none"}, cluster=InProcess())
     part = next(x for x in list_parts(ledger_folder(str(out))) if x.kind == "records")
@@ -54,6 +55,14 @@ def memory(folder, count):
         copies = (replace(record, input=x["path"], stem=x["path"][:-4], result=x) for x in rows)
         write_part(ledger_folder(str(out)), 1, "records", to_parquet(records.to_table(copies, 1)))
         pq.write_table(results.to_table(rows), out / f"results/{number}.parquet")
+
+
+def memory(folder, count):
+    """The driver's peak. Workers are simulated: every photo gets the labels of the first."""
+    # Another process makes the folder, so that its memory does not count.
+    (filling := Process(target=fill, args=(folder, count))).start()
+    filling.join()
+    photo, out = folder / "a.jpg", folder / "out"
     real, made = LabelsJob._labelled, []
 
     def simulated(job, item):

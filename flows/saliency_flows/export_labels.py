@@ -19,7 +19,7 @@ from saliency_core.ledger.database import Database
 from saliency_core.ledger.ledger import Ledger
 from saliency_core.ledger.locating import Locator, last_urls
 from saliency_core.ledger.origins import History
-from saliency_core.rendering.results import read_results, require_results
+from saliency_core.rendering.results import SCHEMA, Located, Row, read_results, require_results
 from saliency_core.rendering.where import check_where, matching_results
 from saliency_core.reports.labels import Labelled, write_coco, write_yolo
 from saliency_flows.cluster.children import scratch_folder
@@ -126,7 +126,8 @@ def export(
     with scratch_folder() as scratch, closing(Database(scratch)) as db:
         locate = Locator(Ledger(folder, db), StoredRows(folder, db), last_urls(folder, root))
         match_corrections(db, corrections, "SELECT input AS name, stem FROM records")
-        wanted = (x for rows in _rows(folder, where) for x in _located(rows, locate, db))
+        located = locate.in_batches(_rows(folder, where), pa.schema(map(SCHEMA.field, _NEEDED)))
+        wanted = (x for rows, places in located for x in _to_label(rows, places, db))
         shards = (Batch(*each) for each in enumerate(batched(wanted, size)))
         photos = _in_order(cluster.map(job, shards, total), summary)
         if job.format == "yolo":
@@ -162,9 +163,8 @@ def _rows(folder: str, where: str | None) -> Iterator[pa.RecordBatch]:
             yield rows.slice(start, _LOCATED_TOGETHER).select(_NEEDED)
 
 
-def _located(batch: pa.RecordBatch, locate: Locator, db: Database) -> Iterator[ToLabel]:
-    rows = batch.to_pylist()
-    places, corrections = locate(rows), corrections_of(db, rows)
+def _to_label(rows: list[Row], places: dict[str, Located], db: Database) -> Iterator[ToLabel]:
+    corrections = corrections_of(db, rows)
     return (
         ToLabel(x, places[x["path"]], corrections.get(x["path"]))
         for x in rows

@@ -41,7 +41,7 @@ _REFUSALS = (
     *(AssertionError, AttributeError, LookupError, NotImplementedError, TypeError, ValueError),
     *(
         getattr(runtime().capi.onnxruntime_pybind11_state, name)
-        for name in ("InvalidArgument", "InvalidGraph", "NotImplemented")
+        for name in ("InvalidArgument", "InvalidGraph", "InvalidProtobuf", "NotImplemented")
     ),
 )
 """What a network's own code causes every time. The verdict is cached, so any other error, such as a

@@ -1,11 +1,13 @@
-"""From a few rows of the table to their photos, pictures and kept predictions."""
+"""From rows of the table to their photos, pictures and kept predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
+from operator import itemgetter
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from saliency_core.inputs.members import member_url
 from saliency_core.inputs.names import is_archive
@@ -26,6 +28,8 @@ from saliency_core.ledger.records import Record, entry_of, from_row
 from saliency_core.rendering.options import DRAWN, Kind
 from saliency_core.rendering.results import Located, Row, shown_kind
 
+_WITH_BLOCKS = f"LEFT JOIN blocks ON block = {BLOCK_OF}"
+_BATCH = pa.field("batch", pa.int64())
 _Places = dict[str, tuple[Located, Span | None]]
 Urls = Callable[[list[Record]], dict[str, str]]
 """Where some inputs lie, by name."""
@@ -59,12 +63,36 @@ class Locator:
         self._ledger, self._stored, self._find = ledger, stored, find
 
     def __call__(self, rows: list[Row]) -> dict[str, Located]:
-        db, out = self._ledger.db, self._ledger.out
-        list_blocks(db, out)
-        query = f"""SELECT r.*, file, start FROM records r LEFT JOIN blocks ON block = {BLOCK_OF}
+        db = self._ledger.db
+        list_blocks(db, self._ledger.out)
+        query = f"""SELECT r.*, file, start FROM records r {_WITH_BLOCKS}
             WHERE input IN (SELECT unnest($names))"""
-        names = list(set(map(_input_of, rows)))
-        records = {found["input"]: found for found in db.rows(query, names=names)}
+        return self._places(rows, db.rows(query, names=list(set(map(_input_of, rows)))))
+
+    def in_batches(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema
+    ) -> Iterator[tuple[list[Row], dict[str, Located]]]:
+        """Locate any number of rows, a batch at a time, in one pass over the ledger."""
+        db = self._ledger.db
+        list_blocks(db, self._ledger.out)
+        numbered = (x.append_column("batch", pa.repeat(n, len(x))) for n, x in enumerate(batches))
+        db.view("wanted", [path := db.spool(numbered, schema.append(_BATCH))], with_id=False)
+        # One step at a time takes the least memory. A record's result is most of its size.
+        for name, query in {
+            "inputs": "SELECT DISTINCT batch, coalesce(nullif(shard, ''), path) input FROM wanted",
+            "slim": "SELECT * REPLACE (NULL::BOOL AS result) FROM records",
+            "found": f"""SELECT batch, slim.*, file, start
+                FROM slim JOIN inputs USING (input) {_WITH_BLOCKS}""",
+        }.items():
+            db.view(name, [db.export(query)], with_id=False)
+        records = db.rows("FROM found ORDER BY batch")
+        with pq.ParquetFile(path) as spooled:
+            for number, found in groupby(records, itemgetter("batch")):
+                rows = spooled.read_row_group(number).to_pylist()
+                yield rows, self._places(rows, found)
+
+    def _places(self, rows: list[Row], ledger_rows: Iterable[Row]) -> dict[str, Located]:
+        out, records = self._ledger.out, {found["input"]: found for found in ledger_rows}
         inputs = self._find([from_row(found) for found in records.values()])
         places: dict[str, tuple[Located, Span | None]] = {}
         for name, same in groupby(sorted(rows, key=_input_of), _input_of):

@@ -152,7 +152,8 @@ def test_a_newer_or_damaged_evaluation_is_refused(runs, tmp_path, name, change, 
 def test_a_second_comparison_leaves_none_of_the_first(runs, tmp_path):
     compare([runs / "fine", runs / "fine-small"], tmp_path)
     compare([runs / "fine-small"], tmp_path)
-    assert [path.name for path in tmp_path.glob("pr_*")] == ["pr_curves-1-small.svg"]
+    names = {path.name for path in tmp_path.glob("pr_*")}
+    assert names == {"pr_curves-1-small.svg", "pr_curves-1-small.pdf"}
 
 
 def test_names_stay_text_in_every_table(tmp_path):
@@ -164,7 +165,7 @@ def test_names_stay_text_in_every_table(tmp_path):
     assert rows(out / "differences.csv")[0]["baseline"] == "'=SUM(1)"
     assert r"{[}a]\textbar{}b\_\textbackslash{}input\{x\} & " in (out / "table.tex").read_text()
     assert r"| \[a\]\|b\_\\input{x} | " in (out / "table.md").read_text()
-    texts = [path for path in out.glob("[!.]*") if path.suffix != ".png"]
+    texts = [path for path in out.glob("[!.]*") if path.suffix not in (".png", ".pdf")]
     for path in [*texts, *(tmp_path / "one").glob("*.svg")]:
         assert "\x1b" not in path.read_text()
         assert path.suffix == ".csv" or "<script>" not in path.read_text()

@@ -219,13 +219,15 @@ def test_a_test_set_in_a_tar_scores_like_its_loose_files(tmp_path):
     assert (second.images, second.figures) == (2, first.figures)
 
 
-def test_a_small_dataset_holds_out_enough_photos_to_judge_by(tmp_path):
-    copy_pairs("duts-train", 60, tmp_path / "train")
-    put(tmp_path, {"plan.toml": b'out = "out"\ntrain = "train"'})
+@pytest.mark.parametrize(("pairs", "held_out"), [(100, [0]), (101, range(10, 14))])
+def test_a_dataset_is_cross_validated_or_holds_out_enough_to_judge_by(tmp_path, pairs, held_out):
+    copy_pairs("duts-train", pairs, tmp_path / "train")
+    text = b'out = "out"\ntrain = { dataset = "train", recipe = "few.toml" }'
+    put(tmp_path, {"plan.toml": text, "few.toml": b"training = { validation_share = 0.02 }"})
     with Lease(tmp_path / "state") as lease:
         plan = load_experiment(tmp_path / "plan.toml")
         split = check_for_leaks(plan, DoneSteps(lease), InProcess())
-    assert 10 <= len(split.validation) <= 13
+    assert len(split.validation) in held_out
     assert sorted(split.training + split.validation) == plan.train.pairs
 
 

@@ -125,3 +125,12 @@ def test_a_photo_that_has_changed_fails_by_name_and_the_export_can_be_finished(o
     assert [name for name, _ in export(out, "set").failures] == ["images/a.jpg"]
     put(tmp_path / "in", {"images/a.jpg": photo(1)})
     assert export(out, "set").photos == 5
+
+
+@pytest.mark.parametrize("together", [1, 2, 3])
+def test_the_labels_do_not_depend_on_how_the_rows_are_batched(out, tmp_path, monkeypatch, together):
+    export(out, "whole.json")
+    module = import_module("saliency_flows.export_labels")
+    monkeypatch.setattr(module, "_LOCATED_TOGETHER", together)
+    assert export(out, "parts.json").photos == 5
+    assert (tmp_path / "parts.json").read_text() == (tmp_path / "whole.json").read_text()

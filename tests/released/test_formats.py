@@ -58,13 +58,13 @@ def counts(command):
 
 
 def assert_same_rows(copy, out, new_models=()):
-    """A later release may add columns."""
+    """A later release may add columns, and fields inside them."""
     before = pq.read_table(HERE / copy.name / out / "results").sort_by("path")
     after = pq.read_table(copy / out / "results").sort_by("path")
     # A failed photo is tried again, and a later decoder may word the details otherwise.
     now, then = (
         [row | {"error": (row["error"] or "").partition(":")[0]} for row in table.to_pylist()]
-        for table in (after.select(before.column_names), before)
+        for table in (after.select(before.column_names).cast(before.schema), before)
     )
     models = {row["path"]: row["model"] for row in then} | dict(new_models)
     assert now == [row | {"model": models[row["path"]]} for row in then]
