@@ -51,14 +51,17 @@ def matte_of(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
     """Return the alpha of a photo's subject. The photo, its map and the alpha are uint8."""
     first, *later = _sizes(*saliency.shape)
     small, levels = _at(pixels, first), _at(saliency, first)
-    if not binarise(levels).any():  # A subject of a few pixels has no edge to refine.
+    if not (mask := binarise(levels)).any():  # A subject of a few pixels has no edge to refine.
         return binarise(saliency)
-    for alpha in _decided(levels), binarise(levels):
+    for alpha in _decided(levels), mask.copy():
         clues = ColourClues(small, alpha)
         _refine(small, alpha, clues, _FIRST, is_map=True)
         _refine(small, alpha, clues, _SECOND)
         if ((alpha > _SURE) & (alpha < 255 - _SURE)).mean() <= _MOST_SOFT:
             break
+    # Where an outline follows no edge, as inside fur, the refiner wanders off after the texture.
+    if cv2.norm(alpha, mask, cv2.NORM_L1) > cv2.norm(mask, cv2.NORM_L1):
+        return binarise(saliency)
     alpha = ~_attached(~alpha, ~alpha)  # Faint spots inside the subject go.
     for size in later:
         alpha = cv2.resize(alpha, size[::-1], interpolation=cv2.INTER_CUBIC)

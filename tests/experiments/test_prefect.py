@@ -103,7 +103,7 @@ def test_the_whole_experiment_on_s3_with_workers_that_share_no_folder(
         *("metrics", "pr-curve", "progress", "report")
     ]
     assert (run["name"], run["parameters"]["file"]) == ("experiment plan.toml", arguments[1])
-    assert "does not become current. On 2 validation photos" in run["state"]["message"]
+    assert "does not become current. On 10 validation photos" in run["state"]["message"]
     model = metrics["method"]
     upstream = ancestors(recorded["task_runs"])
     chain = ["check for leaks: plan.toml", "extract: train", "fit: train", "validate: train"]
@@ -116,9 +116,9 @@ def test_the_whole_experiment_on_s3_with_workers_that_share_no_folder(
 
 def test_single_steps_are_flows_from_the_command_and_from_python(api, nightly):
     photos, out = nightly.parent / "photos", nightly.parent / "out"
-    saliency("predict", photos / "000.jpg", "--out", out, "--model", "hs")
+    saliency("predict", photos / "000.jpg", "--out", out, "--model", "hs", "--save", "map,mask")
     program = "import sys, saliency_flows as s; print(s.evaluate(*sys.argv[1:]).evaluation.images)"
-    assert saliency(out, out / "maps", program=(sys.executable, "-c", program)).stdout == "1\n"
+    assert saliency(out, out / "masks", program=(sys.executable, "-c", program)).stdout == "1\n"
     for name in ("saliency-predict", "saliency-evaluate"):
         (run,) = api("flow_runs/filter", flows={"name": {"any_": [name]}})
         assert run["state_type"] == "COMPLETED"
