@@ -54,7 +54,7 @@ class Pictures:
 
     def spelling(self, name: str) -> str | None:
         """The name as it is spelt here, if there is a picture of it."""
-        return _composed(name) if self._spool[_composed(name)] else None
+        return composed(name) if self._spool[composed(name)] else None
 
     def has_repeats(self) -> bool:
         return any(count > 1 for _, count in self._spool.counts())
@@ -114,10 +114,10 @@ def packed_pictures(
 
 
 def _record(name: str, entry: Entry, value: str | None) -> tuple[str, object]:
-    return _composed(name), (tuple(entry), value)
+    return composed(name), (tuple(entry), value)
 
 
-def _composed(name: str) -> str:
+def composed(name: str) -> str:
     """macOS spells accents apart from their letters, and others do not."""
     return unicodedata.normalize("NFC", name)
 

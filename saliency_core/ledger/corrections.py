@@ -14,7 +14,7 @@ from saliency_core.io.batches import batched
 from saliency_core.ledger.database import Database
 from saliency_core.ledger.listings import ARCHIVE, SUFFIX
 from saliency_core.ledger.records import mask_entry
-from saliency_core.rendering.results import Row
+from saliency_core.rendering.results import Row, input_of
 
 NONE = "none"
 """In place of a folder: use no corrections, and forget those that were used."""
@@ -104,7 +104,7 @@ def corrections_of(db: Database, rows: Sequence[Row]) -> dict[str, Entry]:
     """After `match_corrections`: the masks of some rows of the table, by their paths."""
     inputs: dict[str, list[Row]] = {}
     for row in rows:
-        inputs.setdefault(row["shard"] or row["path"], []).append(row)
+        inputs.setdefault(input_of(row), []).append(row)
     found = {}
     for each in db.rows("FROM corrections WHERE name IN (SELECT unnest($names))", names=[*inputs]):
         masks, name = {x["key"]: mask_entry(x) for x in each["masks"]}, each["name"]

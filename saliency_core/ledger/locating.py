@@ -26,7 +26,7 @@ from saliency_core.ledger.ledger import Ledger
 from saliency_core.ledger.origins import History
 from saliency_core.ledger.records import Record, entry_of, from_row
 from saliency_core.rendering.options import DRAWN, Kind
-from saliency_core.rendering.results import Located, Row, shown_kind
+from saliency_core.rendering.results import Located, Row, input_of, shown_kind
 
 _WITH_BLOCKS = f"LEFT JOIN blocks ON block = {BLOCK_OF}"
 _BATCH = pa.field("batch", pa.int64())
@@ -67,7 +67,7 @@ class Locator:
         list_blocks(db, self._ledger.out)
         query = f"""SELECT r.*, file, start FROM records r {_WITH_BLOCKS}
             WHERE input IN (SELECT unnest($names))"""
-        return self._places(rows, db.rows(query, names=list(set(map(_input_of, rows)))))
+        return self._places(rows, db.rows(query, names=list(set(map(input_of, rows)))))
 
     def in_batches(
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema
@@ -92,12 +92,13 @@ class Locator:
                 yield rows, self._places(rows, found)
 
     def _places(self, rows: list[Row], ledger_rows: Iterable[Row]) -> dict[str, Located]:
-        out, records = self._ledger.out, {found["input"]: found for found in ledger_rows}
-        inputs = self._find([from_row(found) for found in records.values()])
-        places: dict[str, tuple[Located, Span | None]] = {}
-        for name, same in groupby(sorted(rows, key=_input_of), _input_of):
-            if found := records.get(name):
-                record, url = from_row(found), inputs.get(name, "")
+        out, stored = self._ledger.out, {found["input"]: found for found in ledger_rows}
+        records = {name: from_row(found) for name, found in stored.items()}
+        inputs = self._find([*records.values()])
+        places: _Places = {}
+        for name, same in groupby(sorted(rows, key=input_of), input_of):
+            if found := stored.get(name):
+                record, url = records[name], inputs.get(name, "")
                 kept = (
                     Span.of(record.kept, found["file"], found["start"]) if found["file"] else None
                 )
@@ -140,7 +141,3 @@ class Locator:
             )
             places[row["path"]] = place, spans.get(key)
         return places
-
-
-def _input_of(row: Row) -> str:
-    return row["shard"] or row["path"]

@@ -1,13 +1,13 @@
 """The source's fields that a run needs: that they exist, and those of each loose photo."""
 
 import json
-import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import pyarrow as pa
 
 from saliency_core.errors import UsageError
+from saliency_core.inputs.datasets import composed
 from saliency_core.inputs.fields import Fields, first_fields, require_fields
 from saliency_core.inputs.metadata import Metadata
 from saliency_core.inputs.names import split_suffix
@@ -47,5 +47,5 @@ def _of_archives(db: Database, root: str) -> Iterator[Fields]:
 def _of_photos(db: Database, metadata: Metadata | None) -> Iterator[tuple[str, str]]:
     for row in db.rows("SELECT name FROM listed WHERE NOT is_tar") if metadata else ():
         assert metadata
-        stem = unicodedata.normalize("NFC", split_suffix(row["name"])[0])
+        stem = composed(split_suffix(row["name"])[0])
         yield row["name"], json.dumps(metadata.typed(stem))

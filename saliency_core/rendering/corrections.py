@@ -3,6 +3,7 @@
 import numpy as np
 
 from saliency_core.errors import PictureError
+from saliency_core.inputs.content import Content
 from saliency_core.inputs.opacity import decode_opacity
 from saliency_core.inputs.photos import Photo
 from saliency_core.inputs.strips import LazyRows
@@ -16,6 +17,16 @@ _MOST_ROUNDING = 16
 
 class Corrected(Restored):
     """Its map is the opacity of its cut-out too."""
+
+
+def read_correction(photo: Photo, file: Content) -> Corrected:
+    """Read a correction's file. The PictureError says that it, and not the photo, is at fault."""
+    try:
+        if file.problem:
+            raise PictureError(file.problem)
+        return corrected(photo, file.data)
+    except PictureError as error:
+        raise PictureError(f"Wrong correction: {error}") from None
 
 
 def corrected(photo: Photo, file: bytes) -> Corrected:

@@ -133,11 +133,8 @@ class OutputOptions(Settings):
         return kind in ("crop", "crop-mask")
 
     def suffix(self, kind: Kind) -> str:
-        if kind in (
-            "map",
-            "mask",
-            "crop-mask",
-        ):  # These are data, and JPEG would change their values.
+        # These are data, and JPEG would change their values.
+        if kind in ("map", "mask", "crop-mask"):
             return "webp" if self.format == "webp" else "png"
         return self.format or ("jpg" if kind == "crop" else "png")
 

@@ -115,6 +115,11 @@ def copied_name(column: pa.Field) -> str | None:
     return None if name is None else name.decode()
 
 
+def input_of(row: Row) -> str:
+    """Return the name of the file that a row came from: its archive, or else its photo."""
+    return row["shard"] or row["path"]
+
+
 def shown_kind(row: Row) -> Kind:
     """Of the pictures that were written, the one that is most likely the aim."""
     by_aim: tuple[Kind, ...] = ("cutout", "crop", "mask")

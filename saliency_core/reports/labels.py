@@ -1,6 +1,5 @@
 """A photo's objects as labels for other tools, in COCO's form or in YOLO's."""
 
-import hashlib
 import json
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ import numpy as np
 from saliency_core.inputs.coco import PRODUCER
 from saliency_core.io import files, urls
 from saliency_core.io.failures import failing
+from saliency_core.models.selection import name_rank
 from saliency_core.rendering.results import Row
 from saliency_core.rendering.subject import object_masks
 from saliency_core.reports.escaping import csv_table
@@ -79,8 +79,7 @@ def write_coco(url: str, photos: Iterable[Labelled], name: str) -> None:
 
 def yolo_split(stem: str) -> str:
     """A photo stays in its split as the corpus grows."""
-    lot = int.from_bytes(hashlib.sha256(stem.encode()).digest()[:4]) / (1 << 32)
-    return "val" if lot < _VALIDATION_SHARE else "train"
+    return "val" if name_rank(stem) < _VALIDATION_SHARE else "train"
 
 
 def yolo_lines(mask: np.ndarray) -> list[str]:

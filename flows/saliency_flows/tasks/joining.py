@@ -59,9 +59,8 @@ class JoinJob(Job[Join, Closed]):
         job, (tar, pieces) = self.samples, shard
         pending, old = tar.pending, tar.pending.record
         writer, spent = ShardWriter(job.permit, tar.digest), tuple(x.part.url for x in pieces)
-        if (
-            urls.is_local(pending.entry.url) and pending.entry.stamp
-        ):  # its batches were read from the original
+        # Its batches were read from the original.
+        if urls.is_local(pending.entry.url) and pending.entry.stamp:
             now = files.stat(pending.entry.url)
             if not now or (now.size, now.stamp) != (pending.entry.size, pending.entry.stamp):
                 files.remove_all(spent)

@@ -11,7 +11,7 @@ from saliency_core.inputs.entries import Entry
 from saliency_core.inputs.photos import Photo
 from saliency_core.inputs.strips import whole
 from saliency_core.io import files, urls
-from saliency_core.rendering.corrections import corrected
+from saliency_core.rendering.corrections import read_correction
 from saliency_core.rendering.results import Located, Row
 from saliency_core.reports.labels import Labelled, coco_labels, provenance, yolo_lines, yolo_split
 from saliency_core.reports.predicted import predicted_photo, restored, stored_mask, suffix_of
@@ -80,12 +80,8 @@ class LabelsJob(Job[Batch, LabelledBatch]):
 
 def _mask(photo: Photo, item: ToLabel) -> np.ndarray:
     if item.correction:
-        try:
-            if (content := next(read_photos([item.correction]))).problem:
-                raise PictureError(content.problem)
-            return (corrected(photo, content.data).map >= 0.5) * np.uint8(255)
-        except PictureError as error:
-            raise PictureError(f"Wrong correction: {error}") from None
+        (file,) = read_photos([item.correction])
+        return (read_correction(photo, file).map >= 0.5) * np.uint8(255)
     if item.row["corrected"]:
         raise PictureError("Its correction has gone. Predict again first.")
     renderer = restored(photo, item.place)

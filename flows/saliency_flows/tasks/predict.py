@@ -24,7 +24,7 @@ from saliency_core.ledger.records import Outputs, Pending, Record, Shard, combin
 from saliency_core.ledger.writer import ShardWriter
 from saliency_core.models.base import Prediction
 from saliency_core.rendering import kept
-from saliency_core.rendering.corrections import corrected
+from saliency_core.rendering.corrections import read_correction
 from saliency_core.rendering.naming import asked_folders
 from saliency_core.rendering.options import OutputOptions
 from saliency_core.rendering.pictures import render_photo
@@ -113,12 +113,7 @@ class PredictJob(ModelJob[AnyShard, Result, Item, Made]):
     def known(self, item: Item, photo: Photo) -> Prediction | None:
         data, _, correction, _ = self.at_hand(item)
         if correction:
-            try:
-                if correction.problem:
-                    raise PictureError(correction.problem)
-                return corrected(photo, correction.data)
-            except PictureError as error:
-                raise PictureError(f"Wrong correction: {error}") from None
+            return read_correction(photo, correction)
         found = kept.from_bytes(data)
         return found.for_photo(photo) if found and found.padding == photo.padding else None
 
